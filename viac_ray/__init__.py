@@ -1,0 +1,1 @@
+"""Value Improved Actor Critic experiments on RLlib, Ray Tune and MLflow."""

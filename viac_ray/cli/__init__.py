@@ -1,0 +1,1 @@
+"""The `viac` command. One thin module per command; heavy imports happen inside the commands."""

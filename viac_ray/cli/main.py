@@ -1,0 +1,28 @@
+"""Puts the commands together, and turns a user's mistake into a message and exit code 2."""
+
+import sys
+from importlib import import_module
+
+import typer
+
+from viac_ray.errors import UserError
+
+# Each is the function of that name in the module of that name.
+COMMANDS = ("gpi",)
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for name in COMMANDS:
+    app.command(name)(getattr(import_module(f"viac_ray.cli.{name}"), name))
+
+
+@app.callback()
+def viac() -> None:
+    """Value Improved Actor Critic experiments: sweep with Ray Tune, watch in MLflow."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="viac")
+    except UserError as error:
+        print(f"viac: {error}", file=sys.stderr)
+        sys.exit(2)
