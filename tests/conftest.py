@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Set before Ray or MLflow is imported, here or in any process that a test starts.
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    MUJOCO_GL="disable",
+    OMP_NUM_THREADS="1",
+    PYTHONPATH=os.pathsep.join(
+        [str(Path(__file__).parent / "support"), *os.environ.get("PYTHONPATH", "").split()]
+    ),
+)
+for users_own in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "VIAC_STORAGE"):
+    os.environ.pop(users_own, None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")

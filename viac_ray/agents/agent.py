@@ -1,0 +1,105 @@
+"""What TD3, SAC and TD7 share: the critics' update, which is where an operator comes in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from viac_ray.agents.critics import QFunction
+from viac_ray.agents.means import Means
+from viac_ray.agents.next_state import NextState
+from viac_ray.agents.noise import Noise
+from viac_ray.agents.operators import operator_class
+from viac_ray.agents.optim import Adam
+from viac_ray.agents.policies import Policy, Shape
+from viac_ray.agents.replay import Batch
+from viac_ray.runs import Run
+
+
+class Phase(NamedTuple):
+    """The only thing about an update that the host decides. Each phase has a graph of its own."""
+
+    actor: bool
+    copy_targets: bool = False
+
+
+class Agent(nn.Module, ABC):
+    """The learners of a pack. `state_dict()` is all of their state."""
+
+    logs: ClassVar[tuple[str, ...]] = ("critic_loss", "actor_loss", "q_mean")
+    stochastic: ClassVar[bool] = False  # Whether the critics value the policy that samples.
+    policy: Policy
+    critic_optimizer: Adam
+    updates: Tensor
+
+    def __init__(self, runs: Sequence[Run], shape: Shape, device: torch.device) -> None:
+        super().__init__()
+        self.runs, self.shape = runs, shape
+        self.settings = SimpleNamespace(**runs[0].settings)
+        self.register_buffer("updates", torch.zeros(len(runs), 1, dtype=torch.int64, device=device))
+        self.noise = Noise([run.seed for run in runs], self.updates)
+        self.build()
+        operator = operator_class(self.settings.operator)
+        self.means = Means(self.logs + operator.logs, len(runs), device)
+        self.operator = operator(self)
+
+    @abstractmethod
+    def build(self) -> None:
+        """Creates the networks and optimisers."""
+
+    @abstractmethod
+    def learn(self, batch: Batch, phase: Phase) -> None:
+        """The algorithm's update rule."""
+
+    @abstractmethod
+    def q(self, obs: Tensor) -> QFunction:
+        """The live critics."""
+
+    @abstractmethod
+    def next_state(self, batch: Batch) -> NextState: ...
+
+    @abstractmethod
+    def explore(self, obs: Tensor, z: Tensor) -> Tensor:
+        """The training action, given standard normal `z` of the action's shape."""
+
+    def evaluation_action(self, obs: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The action and its entropy bonus. It is the deterministic one where `z` is 0."""
+        return self.policy(obs), torch.zeros_like(z[..., 0])
+
+    def phase(self, update: int) -> Phase:
+        """Updates count from 1."""
+        return Phase(actor=update % self.settings.policy_delay == 0)
+
+    def update(self, batch: Batch, phase: Phase) -> None:
+        self.updates.add_(1)
+        self.learn(batch, phase)
+
+    def update_critics(self, batch: Batch, q: QFunction) -> None:
+        target = self.targets(batch)
+        estimate = q(batch.action)
+        loss = self.operator.critic_loss(target[:, None] - estimate).mean(-1).sum(-1)
+        self.critic_optimizer.minimize(loss)
+        self.means.add("critic_loss", loss)
+        self.means.add("q_mean", estimate)
+
+    @torch.no_grad()
+    def targets(self, batch: Batch) -> Tensor:
+        """y, `[run, batch]`."""
+        return torch.addcmul(
+            batch.reward, 1 - batch.terminated, self.bootstrap(batch), value=self.settings.gamma
+        )
+
+    def bootstrap(self, batch: Batch) -> Tensor:
+        value = self.operator.bootstrap(self.next_state(batch))
+        if value.shape != batch.reward.shape:  # Broadcasting would mix the runs, silently.
+            raise ValueError(f"bootstrap() must return [run, batch], but returned {list(value.shape)}")
+        return value
+
+    def baseline_loss(self, error: Tensor) -> Tensor:
+        return error * error
+
+    def gradient_steps(self) -> int:
+        return sum(int(module.steps_taken[0]) for module in self.modules() if isinstance(module, Adam))

@@ -1,0 +1,40 @@
+"""Twin critics. `at(obs)` does the observation's share of the work once, and returns Q as a function."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+from torch.nn.functional import elu_
+
+from viac_ray.agents.layers import MLP, Linear
+from viac_ray.agents.noise import Noise
+from viac_ray.agents.policies import Encoder, Shape, normalize
+
+# [run, count * batch, action] -> [run, critic, count * batch]
+QFunction = Callable[[Tensor], Tensor]
+
+
+class Critics(nn.Module):
+    def __init__(self, noise: Noise, shape: Shape) -> None:
+        super().__init__()
+        self.q = MLP(noise, "critics", [shape.obs_size, shape.action_size], shape.hidden, 1, copies=2)
+
+    def at(self, obs: Tensor, *, first_only: bool = False) -> QFunction:
+        q = self.q.given(obs.mT, 1 if first_only else None)
+        return lambda action: q(action.mT)
+
+
+class TD7Critics(nn.Module):
+    def __init__(self, noise: Noise, shape: Shape) -> None:
+        super().__init__()
+        width = shape.hidden[0]
+        self.embed = Linear(noise, "critics/embed", [shape.obs_size, shape.action_size], width, copies=2)
+        self.q = MLP(noise, "critics", [width] * 3, shape.hidden, 1, copies=2, activation=elu_)
+
+    def at(self, obs: Tensor, encoder: Encoder, zs: Tensor) -> QFunction:
+        begun, zsa, q = self.embed.begin(obs.mT), encoder.zsa(zs), self.q.given(zs)
+
+        def value(action: Tensor) -> Tensor:
+            embedded = normalize(self.embed.finish(begun, action.mT).unflatten(1, (2, -1)))
+            return q(zsa(action), embedded.flatten(1, 2))
+
+        return value

@@ -1,0 +1,93 @@
+"""Layers with separate weights for each run.
+
+Activations are `[run, feature, batch]`. With the batch last, twin critics share one matrix product on
+their common input, and narrow output layers run several times faster.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from viac_ray.agents.noise import Noise
+
+Activation = Callable[[Tensor], Tensor]
+
+
+class Linear(nn.Module):
+    """`copies` layers side by side, on an input that comes in parts of the given sizes.
+
+    A part is either common to the copies or has each copy's features in turn, as the output does. The
+    first part can be applied once, with `begin`, and then serve many values of the others.
+    """
+
+    def __init__(self, noise: Noise, name: str, sizes: Sequence[int], outputs: int, copies: int = 1) -> None:
+        super().__init__()
+        bound = sum(sizes) ** -0.5  # As nn.Linear.
+        self.outputs = outputs
+        self.bias = nn.Parameter(noise.uniform(f"{name}/bias", copies * outputs, 1) * bound)
+        self.weights = [
+            nn.Parameter(noise.uniform(f"{name}/weight{part}", copies * outputs, size) * bound)
+            for part, size in enumerate(sizes)
+        ]
+        for part, weight in enumerate(self.weights):
+            self.register_parameter(f"weight{part}", weight)
+
+    def begin(self, first: Tensor, copies: int | None = None) -> Tensor:
+        """The bias plus the first part's share, for the first `copies` copies."""
+        bias = self.bias if copies is None else self.bias[:, : copies * self.outputs]
+        return self._add_product(bias, self.weights[0], first)
+
+    def finish(self, begun: Tensor, *others: Tensor) -> Tensor:
+        """Adds the other parts. They may hold several batches end to end, which all share `begun`."""
+        if others and others[0].shape[-1] > begun.shape[-1]:
+            begun = begun.repeat(1, 1, others[0].shape[-1] // begun.shape[-1])
+        for weight, part in zip(self.weights[1:], others, strict=True):
+            begun = self._add_product(begun, weight, part)
+        return begun
+
+    def _add_product(self, total: Tensor, weight: Tensor, part: Tensor) -> Tensor:
+        runs, rows, size = len(weight), total.shape[1], weight.shape[2]
+        if rows < weight.shape[1]:
+            weight = weight[:, :rows]
+        if part.shape[1] == size:
+            return torch.baddbmm(total, weight, part)
+        stacked = runs * rows // self.outputs
+        total, weight = total.view(stacked, self.outputs, -1), weight.view(stacked, self.outputs, size)
+        return torch.baddbmm(total, weight, part.view(stacked, size, -1)).view(runs, rows, -1)
+
+
+class MLP(nn.Module):
+    def __init__(
+        self,
+        noise: Noise,
+        name: str,
+        sizes: Sequence[int],
+        hidden: Sequence[int],
+        outputs: int,
+        copies: int = 1,
+        activation: Activation = torch.relu_,
+    ) -> None:
+        super().__init__()
+        widths = [*hidden, outputs]
+        shapes = [(sizes, widths[0]), *(((before,), after) for before, after in pairwise(widths))]
+        self.layers = [Linear(noise, f"{name}/{i}", *shape, copies) for i, shape in enumerate(shapes)]
+        for i, layer in enumerate(self.layers):
+            self.add_module(str(i), layer)
+        self._activation = activation
+
+    def forward(self, first: Tensor, *others: Tensor) -> Tensor:
+        return self.given(first)(*others)
+
+    def given(self, first: Tensor, copies: int | None = None) -> Callable[..., Tensor]:
+        """The network as a function of the other parts of its input, with the first part applied once."""
+        begun = self.layers[0].begin(first, copies)
+
+        def rest(*others: Tensor) -> Tensor:
+            x = self.layers[0].finish(begun, *others)
+            for layer in self.layers[1:]:
+                x = layer.begin(self._activation(x), copies)
+            return x
+
+        return rest

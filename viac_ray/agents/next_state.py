@@ -1,0 +1,40 @@
+"""What an operator may ask about a batch's next states, whichever algorithm is running."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from viac_ray.agents.critics import QFunction
+from viac_ray.agents.replay import Batch
+
+# Bounds memory however many actions are valued, and keeps a CPU's activations in its cache.
+COLUMNS_AT_ONCE = 1024
+
+
+class Samples(NamedTuple):
+    action: Tensor  # [run, count, batch, action]
+    bonus: Tensor  # [run, count, batch]: -alpha * log_pi for SAC, else 0
+
+
+class NextState(ABC):
+    def __init__(self, batch: Batch, target_q: QFunction) -> None:
+        self.batch = batch
+        self._target_q = target_q
+
+    @abstractmethod
+    def sample(self, count: int = 1, stream: str = "target") -> Samples:
+        """Actions from the policy that the baseline evaluates. Another `stream` gives other noise."""
+
+    def q(self, action: Tensor) -> Tensor:
+        """The smaller target critic: `[run, count, batch, action]` to `[run, count, batch]`."""
+        size = action.shape[2]
+        chunks = action.split(max(COLUMNS_AT_ONCE // size, 1), dim=1)
+        values = [self._target_q(chunk.flatten(1, 2)).amin(1) for chunk in chunks]
+        return torch.cat(values, dim=1).unflatten(1, (-1, size))
+
+    def values(self, count: int = 1) -> Tensor:
+        """The baseline's bootstrap value for each of `count` sampled actions, `[run, count, batch]`."""
+        samples = self.sample(count)
+        return self.q(samples.action) + samples.bonus

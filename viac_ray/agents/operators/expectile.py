@@ -1,0 +1,23 @@
+"""Implicit value improvement: the paper's Algorithm 4."""
+
+import torch
+from torch import Tensor
+
+from viac_ray.agents.next_state import NextState
+from viac_ray.agents.operators.base import Operator
+from viac_ray.settings import ExpectileSettings
+
+
+def expectile_loss(error: Tensor, expectile: Tensor) -> Tensor:
+    """The unreduced loss on `error`, the target minus the estimate. At 0.5 it is the squared error."""
+    return torch.where(error > 0, 2 * expectile, 2 - 2 * expectile) * (error * error)
+
+
+class Expectile(Operator):
+    Settings = ExpectileSettings
+
+    def bootstrap(self, next_state: NextState) -> Tensor:
+        return next_state.values(self.settings.target_samples).mean(1)
+
+    def critic_loss(self, error: Tensor) -> Tensor:
+        return expectile_loss(error, self.settings.expectile)

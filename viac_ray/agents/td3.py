@@ -1,0 +1,69 @@
+"""TD3 (Fujimoto et al., 2018)."""
+
+from torch import Tensor
+
+from viac_ray.agents.agent import Agent, Phase
+from viac_ray.agents.critics import Critics, QFunction
+from viac_ray.agents.next_state import NextState, Samples
+from viac_ray.agents.optim import Adam, Follower, frozen_copy
+from viac_ray.agents.policies import TD3Policy
+from viac_ray.agents.replay import Batch
+
+
+class DeterministicAgent(Agent):
+    def explore(self, obs: Tensor, z: Tensor) -> Tensor:
+        return self.policy.shift(self.policy(obs), z * self.settings.exploration_noise)
+
+
+class SmoothedNextState(NextState):
+    """The evaluated policy is the target actor's `action`, `[run, batch, action]`, plus clipped noise."""
+
+    def __init__(self, agent: DeterministicAgent, batch: Batch, target_q: QFunction, action: Tensor) -> None:
+        super().__init__(batch, target_q)
+        self._agent, self._action = agent, action
+
+    def sample(self, count: int = 1, stream: str = "target") -> Samples:
+        action = self.smooth(self._action, count, stream)
+        return Samples(action, action.new_zeros(action.shape[:-1]))
+
+    def smooth(self, action: Tensor, count: int = 1, stream: str = "target") -> Tensor:
+        """From `[run, batch, action]` to `count` noisy copies, `[run, count, batch, action]`."""
+        agent, (runs, batch, size) = self._agent, action.shape
+        z = agent.noise.normal(stream, count * batch, size)
+        offset = z.mul_(agent.settings.target_noise).clamp_(
+            -agent.settings.noise_clip, agent.settings.noise_clip
+        )
+        return agent.policy.shift(action.repeat(1, count, 1), offset).view(runs, count, batch, size)
+
+
+class TD3Agent(DeterministicAgent):
+    policy: TD3Policy
+
+    def build(self) -> None:
+        self.policy = TD3Policy(self.noise, self.shape)
+        self.critics = Critics(self.noise, self.shape)
+        self.target_policy, self.target_critics = frozen_copy(self.policy), frozen_copy(self.critics)
+        self.actor_optimizer = Adam(self.policy.parameters(), self.settings.actor_lr)
+        self.critic_optimizer = Adam(self.critics.parameters(), self.settings.critic_lr)
+        self._targets = [
+            Follower(self.target_policy, self.policy),
+            Follower(self.target_critics, self.critics),
+        ]
+
+    def learn(self, batch: Batch, phase: Phase) -> None:
+        self.update_critics(batch, self.q(batch.obs))
+        if phase.actor:
+            first_critic = self.critics.at(batch.obs, first_only=True)
+            for _ in range(self.settings.actor_steps):
+                loss = -first_critic(self.policy(batch.obs)).mean((1, 2))
+                self.actor_optimizer.minimize(loss)
+                self.means.add("actor_loss", loss)
+            for target in self._targets:
+                target.move(self.settings.polyak)
+
+    def q(self, obs: Tensor) -> QFunction:
+        return self.critics.at(obs)
+
+    def next_state(self, batch: Batch) -> NextState:
+        target_q = self.target_critics.at(batch.next_obs)
+        return SmoothedNextState(self, batch, target_q, self.target_policy(batch.next_obs))

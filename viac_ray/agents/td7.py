@@ -1,0 +1,92 @@
+"""TD7 (Fujimoto et al., 2023), with uniform replay and without policy checkpoints, as in the paper."""
+
+from copy import deepcopy
+
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+from viac_ray.agents.agent import Phase
+from viac_ray.agents.critics import QFunction, TD7Critics
+from viac_ray.agents.next_state import NextState
+from viac_ray.agents.optim import Adam, Follower, frozen_copy
+from viac_ray.agents.policies import TD7Policy
+from viac_ray.agents.replay import Batch
+from viac_ray.agents.td3 import DeterministicAgent, SmoothedNextState
+
+
+class TD7Agent(DeterministicAgent):
+    """The policy holds the fixed encoder, and the target policy the fixed target encoder."""
+
+    logs = (*DeterministicAgent.logs, "encoder_loss")
+    policy: TD7Policy
+    value_range: Tensor  # [run, 2]: the limits on bootstrap values.
+    seen_range: Tensor  # [run, 2]: the smallest and largest y so far.
+
+    def build(self) -> None:
+        self.policy = TD7Policy(self.noise, self.shape)
+        self.encoder = deepcopy(self.policy.encoder).requires_grad_(True)
+        self.critics = TD7Critics(self.noise, self.shape)
+        self.target_policy, self.target_critics = frozen_copy(self.policy), frozen_copy(self.critics)
+        actor = [weight for weight in self.policy.parameters() if weight.requires_grad]
+        self.actor_optimizer = Adam(actor, self.settings.actor_lr)
+        self.critic_optimizer = Adam(self.critics.parameters(), self.settings.critic_lr)
+        self.encoder_optimizer = Adam(self.encoder.parameters(), self.settings.encoder_lr)
+        self._copies = [  # In this order: the fixed encoder moves on before the live one replaces it.
+            Follower(self.target_policy, self.policy),
+            Follower(self.target_critics, self.critics),
+            Follower(self.policy.encoder, self.encoder),
+        ]
+        largest = torch.finfo(torch.float32).max
+        self.register_buffer("value_range", torch.zeros(len(self.runs), 2, device=self.updates.device))
+        self.register_buffer(
+            "seen_range", self.value_range + self.value_range.new_tensor([largest, -largest])
+        )
+
+    def phase(self, update: int) -> Phase:
+        return super().phase(update)._replace(copy_targets=update % self.settings.target_update_every == 0)
+
+    def learn(self, batch: Batch, phase: Phase) -> None:
+        self._update_encoder(batch)
+        zs = self.policy.encoder.zs(batch.obs)
+        self.update_critics(batch, self.critics.at(batch.obs, self.policy.encoder, zs))
+        if phase.actor:
+            q = self.critics.at(batch.obs, self.policy.encoder, zs)
+            for _ in range(self.settings.actor_steps):
+                loss = -q(self.policy(batch.obs, zs)).mean((1, 2))
+                self.actor_optimizer.minimize(loss)
+                self.means.add("actor_loss", loss)
+        if phase.copy_targets:
+            for follower in self._copies:
+                follower.copy()
+            self.value_range.copy_(self.seen_range)
+
+    def _update_encoder(self, batch: Batch) -> None:
+        with torch.no_grad():
+            next_zs = self.encoder.zs(batch.next_obs)
+        error = self.encoder.zsa(self.encoder.zs(batch.obs))(batch.action) - next_zs
+        loss = error.square().mean((1, 2))
+        self.encoder_optimizer.minimize(loss)
+        self.means.add("encoder_loss", loss)
+
+    def bootstrap(self, batch: Batch) -> Tensor:
+        return super().bootstrap(batch).clamp(self.value_range[:, :1], self.value_range[:, 1:])
+
+    def targets(self, batch: Batch) -> Tensor:
+        target = super().targets(batch)
+        self.seen_range[:, 0].clamp_(max=target.amin(1))
+        self.seen_range[:, 1].clamp_(min=target.amax(1))
+        return target
+
+    def baseline_loss(self, error: Tensor) -> Tensor:
+        return huber_loss(error, torch.zeros_like(error), reduction="none")
+
+    def q(self, obs: Tensor) -> QFunction:
+        return self.critics.at(obs, self.policy.encoder, self.policy.encoder.zs(obs))
+
+    def next_state(self, batch: Batch) -> NextState:
+        policy, obs = self.target_policy, batch.next_obs
+        zs = policy.encoder.zs(obs)
+        return SmoothedNextState(
+            self, batch, self.target_critics.at(obs, policy.encoder, zs), policy(obs, zs)
+        )

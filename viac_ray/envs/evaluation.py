@@ -1,0 +1,97 @@
+"""Evaluation episodes for every run of a pack at once. They are never stored or counted as steps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from viac_ray.envs.bias import bias_metrics, discounted_returns, usable_steps
+from viac_ray.envs.episodes import Ending
+from viac_ray.envs.pool import Pool
+from viac_ray.envs.seeds import episode_seed
+from viac_ray.envs.slots import Fault, Order, Outcome
+
+
+@dataclass(frozen=True)
+class Evaluated:
+    """What evaluation needs of an agent. Arrays are `[run, episode, ...]`."""
+
+    # (obs, time) -> actions, and their entropy bonuses.
+    act: Callable[[np.ndarray, int], tuple[np.ndarray, np.ndarray]]
+    # (obs, actions) -> the mean of the live critics.
+    estimate: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    episodes: int
+    # If so, `act` samples in one further, last episode, and that alone gives the bias.
+    sampled_episode: bool
+    gamma: float
+
+
+def evaluate(
+    pool: Pool, agent: Evaluated, seeds: Sequence[int], step: int, live: np.ndarray
+) -> list[dict[str, float] | Ending]:
+    """Each run's `eval/` and `bias/` metrics. Uses the pool's environments after the first `len(seeds)`."""
+    runs, width, limit = len(seeds), agent.episodes + agent.sampled_episode, pool.task.time_limit
+    board = pool.board[runs:].reshape(runs, width)
+    board["seed"] = [[episode_seed(seed, "eval", step, i) for i in range(width)] for seed in seeds]
+    going = np.repeat(live[:, None], width, axis=1)
+    lengths, usable = np.zeros((runs, width), int), np.zeros((runs, width), int)
+    physics_errors = np.zeros(runs, int)
+    endings: dict[int, Ending] = {}
+
+    def end(run: int, ending: Ending) -> None:
+        endings.setdefault(run, ending)
+        going[run] = False
+
+    def carry_out(order: Order) -> np.ndarray:
+        board["order"] = going * order
+        for index, fault in pool.run().items():
+            run, episode = divmod(index - runs, width)
+            if board["outcome"][run, episode] == Outcome.PHYSICS_ERROR and order == Order.STEP:
+                physics_errors[run] += 1
+            else:
+                end(run, Ending("failed", fault))
+        moved = going & (board["outcome"] <= Outcome.TRUNCATED)
+        going[board["outcome"] != Outcome.OK] = False
+        return moved
+
+    carry_out(Order.RESET)
+    horizon = usable_steps(limit, agent.gamma)
+    rewards, bonuses, early_obs, early_actions = [], [], [], []
+    while going.any():
+        obs = board["obs"].copy()
+        actions, bonus = agent.act(obs, len(rewards))
+        for run in np.flatnonzero((going & ~np.isfinite(actions).all(axis=-1)).any(axis=1)).tolist():
+            end(run, Ending("diverged", Fault("the policy's action is not finite")))
+        board["action"] = actions
+        if len(rewards) < horizon:
+            early_obs.append(obs)
+            early_actions.append(actions)
+        moved = carry_out(Order.STEP)
+        lengths += moved
+        rewards.append(np.where(moved, board["reward"], 0))
+        bonuses.append(np.where(moved, bonus, 0))
+    if not rewards:
+        return [endings.get(run, {}) for run in range(runs)]
+
+    for (run, episode), length in np.ndenumerate(lengths):
+        # An episode cut short without a terminal state has that cut as its time limit.
+        terminated = board["outcome"][run, episode] == Outcome.TERMINATED
+        usable[run, episode] = min(length, horizon) if terminated else usable_steps(length, agent.gamma)
+    if agent.sampled_episode:
+        usable[:, :-1] = 0
+    counted = np.arange(len(early_obs))[:, None, None] < usable
+    estimates = np.array(
+        [agent.estimate(*pair) for pair in zip(early_obs, early_actions, strict=True)], float
+    )
+    returns = discounted_returns(np.array(rewards), np.array(bonuses), agent.gamma)[: len(early_obs)]
+    totals = np.sum(rewards, axis=0)[:, : agent.episodes]
+
+    def metrics(run: int) -> dict[str, float]:
+        row = {"eval/return_mean": float(totals[run].mean()), "eval/return_std": float(totals[run].std())}
+        if physics_errors[run]:
+            row["eval/physics_errors"] = float(physics_errors[run])
+        if (pairs := counted[:, run]).any():
+            row |= bias_metrics(estimates[:, run][pairs], returns[:, run][pairs])
+        return row
+
+    return [endings.get(run) or metrics(run) for run in range(runs)]

@@ -1,0 +1,111 @@
+"""Reading one run's folder. Its newest whole commit record says which files count."""
+
+import json
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypedDict
+
+import numpy as np
+import safetensors.numpy
+
+from viac_ray.storage.files import Damaged, Folder
+
+State = Literal["pending", "running", "finished", "stopped", "failed", "diverged"]
+Arrays = dict[str, np.ndarray]
+POLICY_PREFIX = "agent.policy."
+
+
+class Row(TypedDict):
+    step: int
+    time: int  # Milliseconds. MLflow merges a resent point only if its time is unchanged.
+    metrics: dict[str, float]
+
+
+class File(TypedDict):
+    name: str
+    crc32: int
+
+
+class Segment(File):
+    """The transitions of steps `start` to `stop`."""
+
+    start: int
+    stop: int
+
+
+class Checkpoint(TypedDict):
+    step: int
+    updates: int
+    state: File
+    replay: list[Segment] | None  # None once pruned.
+
+
+@dataclass(frozen=True)
+class Commit:
+    """All that is known about a run at one moment. The defaults describe one that never started."""
+
+    origin: str = ""  # Random: tells this folder from a deleted or foreign one with the same id.
+    launch: int = 0
+    attempt: int = 0
+    state: State = "pending"
+    error: str | None = None
+    host: str = ""
+    checkpoints: list[Checkpoint] = field(default_factory=list)  # The newest, then the one before.
+    row_files: list[File] = field(default_factory=list)
+    last_row_step: int = -1
+    latest_return: float | None = None
+    versions: list[dict[str, Any]] = field(default_factory=list)  # Each change, with its `from_step`.
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def step(self) -> int:
+        return self.checkpoints[0]["step"] if self.checkpoints else 0
+
+    @property
+    def updates(self) -> int:
+        return self.checkpoints[0]["updates"] if self.checkpoints else 0
+
+    def file_names(self) -> set[str]:
+        files = list(self.row_files)
+        for checkpoint in self.checkpoints:
+            files += [checkpoint["state"], *(checkpoint["replay"] or [])]
+        return {file["name"] for file in files}
+
+
+class RunFolder:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.commits = folder / "commits"
+
+    def latest(self) -> Commit:
+        return next((Commit(**record) for _, record in self.commits.newest_records()), Commit())
+
+    def history(self) -> tuple[Commit, list[Row]]:
+        """The newest commit whose metric rows are whole, and those rows."""
+        while True:
+            numbers = self.commits.numbers()
+            for _, record in self.commits.newest_records():
+                commit = Commit(**record)
+                try:
+                    return commit, [row for file in commit.row_files for row in json.loads(self.read(file))]
+                except Damaged:
+                    continue
+            if self.commits.numbers() == numbers:  # Else a writer replaced the files under us.
+                return Commit(), []
+
+    def read(self, file: File) -> bytes:
+        try:
+            data = self.folder.read(file["name"])
+        except FileNotFoundError:
+            raise Damaged(f"{self.folder}/{file['name']} is missing") from None
+        if zlib.crc32(data) != file["crc32"]:
+            raise Damaged(f"{self.folder}/{file['name']} is damaged")
+        return data
+
+    def arrays(self, file: File) -> Arrays:
+        return safetensors.numpy.load(self.read(file))
+
+    def policy(self, commit: Commit) -> Arrays:
+        """The weights and action bounds needed to act, at the commit's checkpoint."""
+        state = self.arrays(commit.checkpoints[0]["state"])
+        return {k.removeprefix(POLICY_PREFIX): v for k, v in state.items() if k.startswith(POLICY_PREFIX)}

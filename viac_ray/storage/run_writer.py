@@ -1,0 +1,102 @@
+"""Writing one run's folder: immutable files first, then the commit record that makes them count."""
+
+import json
+import secrets
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from viac_ray.storage.files import numbered
+from viac_ray.storage.lease import Superseded
+from viac_ray.storage.run_folder import Arrays, Checkpoint, File, Row, RunFolder, Segment
+
+ROWS_PER_FILE = 1000
+SEGMENT_STEPS = 20_000  # Bounds the memory that saving or loading replay takes.
+_DATA_FOLDERS = ("state", "replay", "rows")
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A run at one moment. `transitions(start, stop)` reads its replay, which holds steps `oldest` on."""
+
+    step: int
+    updates: int
+    arrays: Arrays
+    oldest: int
+    transitions: Callable[[int, int], np.ndarray]
+
+
+class RunWriter:
+    """Extends a run's chain of commits. Each number can be created once, so a stale writer loses."""
+
+    def __init__(self, run: RunFolder) -> None:
+        self.run = run
+        self._number = max(run.commits.numbers(), default=0)
+        self.commit, rows = run.history()
+        self._open_rows = rows[len(rows) // ROWS_PER_FILE * ROWS_PER_FILE :]
+        self._tag = secrets.token_hex(3)
+
+    def record(self, rows: Sequence[Row] = (), snapshot: Snapshot | None = None, **changes: Any) -> None:
+        """Commits new metric rows, a checkpoint and changes to the commit's fields, all or nothing."""
+        commit = replace(self.commit, origin=self.commit.origin or secrets.token_hex(6), **changes)
+        stem = f"{commit.attempt:04d}-{self._number + 1:08d}-{self._tag}"
+        # A resume from an older checkpoint makes some rows again; the first committed one stands.
+        rows = [row for row in rows if row["step"] > commit.last_row_step]
+        open_rows = self._open_rows
+        if rows:
+            sealed = commit.row_files[:-1] if open_rows else commit.row_files
+            unsealed = [*open_rows, *rows]
+            chunks = [unsealed[i : i + ROWS_PER_FILE] for i in range(0, len(unsealed), ROWS_PER_FILE)]
+            files = [self._put(f"rows/{stem}-{i}.json", json.dumps(c).encode()) for i, c in enumerate(chunks)]
+            open_rows = chunks[-1] if len(chunks[-1]) < ROWS_PER_FILE else []
+            commit = replace(
+                commit,
+                row_files=sealed + files,
+                last_row_step=rows[-1]["step"],
+                latest_return=rows[-1]["metrics"].get("eval/return_mean"),
+            )
+        if snapshot:
+            checkpoint = self._checkpoint(stem, snapshot, commit.checkpoints[:1])
+            commit = replace(commit, checkpoints=[checkpoint, *commit.checkpoints[:1]])
+
+        try:
+            self.run.commits.write_record(numbered(self._number + 1), vars(commit), overwrite=False)
+        except FileExistsError:
+            raise Superseded(f"a newer attempt has written to {self.run.folder}") from None
+        numbers = self.run.commits.numbers()
+        if numbers[-1] != self._number + 1:  # Our number had been used, and deleted as old.
+            raise Superseded(f"a newer attempt has written to {self.run.folder}")
+        # The commit before stays readable, in case this one is damaged later.
+        keep = commit.file_names() | replace(self.commit, checkpoints=[]).file_names()
+        self.commit, self._open_rows, self._number = commit, open_rows, self._number + 1
+        for number in numbers[:-2]:
+            self.run.commits.delete(numbered(number))
+        for name in set(self._stored_files()) - keep:
+            # A newer attempt may have begun since our commit; its files carry a higher number.
+            if int(name.split("-")[1]) <= self._number:
+                self.run.folder.delete(name)
+
+    def _stored_files(self) -> Iterator[str]:
+        for kind in _DATA_FOLDERS:
+            for name in (self.run.folder / kind).files():
+                if name[:4].isdecimal() and name.count("-") >= 2:
+                    yield f"{kind}/{name}"
+
+    def _checkpoint(self, stem: str, snapshot: Snapshot, last: list[Checkpoint]) -> Checkpoint:
+        replay = [s for old in last for s in old["replay"] or [] if s["stop"] > snapshot.oldest]
+        first_new = replay[-1]["stop"] if replay else snapshot.oldest
+        for start in range(first_new, snapshot.step, SEGMENT_STEPS):
+            stop = min(start + SEGMENT_STEPS, snapshot.step)
+            data = safetensors.numpy.save({"transitions": snapshot.transitions(start, stop)})
+            file = self._put(f"replay/{stem}-{start}.safetensors", data)
+            replay.append(Segment(**file, start=start, stop=stop))
+        state = self._put(f"state/{stem}.safetensors", safetensors.numpy.save(snapshot.arrays))
+        return Checkpoint(step=snapshot.step, updates=snapshot.updates, state=state, replay=replay)
+
+    def _put(self, name: str, data: bytes) -> File:
+        self.run.folder.write(name, data)
+        return File(name=name, crc32=zlib.crc32(data))

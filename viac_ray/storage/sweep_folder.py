@@ -1,0 +1,141 @@
+"""One sweep's folder: what each launch asked for, who is running it, and where each run stands."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from viac_ray.errors import UserError, nearest
+from viac_ray.runs import Run
+from viac_ray.storage.files import Damaged, Folder, numbered
+from viac_ray.storage.lease import live_holder
+from viac_ray.storage.run_folder import Commit, RunFolder, State
+
+DEFAULT_STORAGE = "viac_runs"
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A sweep as asked for, with overrides and defaults applied."""
+
+    runs: list[Run]
+    options: dict[str, Any]  # A dump of SweepSettings.
+    directory: str = ""  # Where the user's own modules are imported from.
+    # For each `revision/reference` ever launched here, the hash of each module behind it.
+    code: dict[str, dict[str, str]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Standing:
+    run: Run
+    commit: Commit
+    state: State
+
+
+def open_storage(storage: str | os.PathLike[str] | None = None) -> Folder:
+    return Folder.at(storage or os.environ.get("VIAC_STORAGE") or DEFAULT_STORAGE)
+
+
+def sweep_names(storage: Folder) -> list[str]:
+    return [name for name in storage.folders() if (storage / name / "launches").numbers()]
+
+
+def check_name(name: str) -> None:
+    if (
+        not name.strip()
+        or name.startswith((".", "-", "~"))
+        or set(name) & set("/\\")
+        or not name.isprintable()
+    ):
+        raise UserError(f"`name` is {name!r}, but must be a plain name such as tau-grid, not a path.")
+    if len(name.encode()) > 200 or name != name.strip() or name.startswith("mlflow.db"):
+        raise UserError(f"`name` is {name[:40]!r}. Use under 200 bytes, no outer spaces, and not mlflow.db.")
+
+
+class SweepFolder:
+    def __init__(self, storage: Folder, name: str) -> None:
+        check_name(name)
+        self.storage, self.name = storage, name
+        self.folder = storage / name
+        self.lease = self.folder / "lease"
+        self._launches = self.folder / "launches"
+
+    @classmethod
+    def existing(cls, name: str, storage: str | os.PathLike[str] | None = None) -> "SweepFolder":
+        sweep = cls(open_storage(storage), name)
+        if not sweep._launches.numbers():
+            hint = nearest(name, sweep_names(sweep.storage), "`viac status` lists them; is --storage right?")
+            raise UserError(f"There is no sweep {name!r} in {sweep.storage}. {hint}")
+        return sweep
+
+    def run(self, run: Run) -> RunFolder:
+        return RunFolder(self.folder / f"runs/{run.id}")
+
+    def save_launch(self, number: int, launch: Launch) -> None:
+        runs = [{"settings": run.settings, "seed": run.seed, "steps": run.steps} for run in launch.runs]
+        self._launches.write_record(numbered(number), vars(launch) | {"runs": runs})
+
+    def launches(self) -> Iterable[Launch]:
+        """Newest first."""
+        for _, record in self._launches.newest_records():
+            yield Launch(**record | {"runs": [Run(**run) for run in record["runs"]]})
+
+    def last_launch(self) -> Launch:
+        number = self._launches.numbers()[-1]
+        try:
+            self._launches.read_record(numbered(number))
+        except Damaged as error:
+            raise UserError(f"{error}. Launch the sweep's file again; its runs are intact.") from None
+        return next(iter(self.launches()))
+
+    def all_runs(self) -> list[Run]:
+        """Every run that any launch asked for, each with its largest budget."""
+        runs: dict[str, Run] = {}
+        for launch in self.launches():
+            for run in launch.runs:
+                runs[run.id] = max(runs.get(run.id, run), run, key=lambda r: r.steps or 0)
+        return list(runs.values())
+
+    def find_run(self, text: str) -> Run:
+        """The run with this name, or with an id that starts so."""
+        runs = self.all_runs()
+        found = [run for run in runs if run.name == text or run.id.startswith(text)]
+        if len(found) != 1:
+            raise UserError(
+                f"{text!r} matches {len(found)} runs of {self.name}. `viac status` lists their ids."
+            )
+        return found[0]
+
+    def standings(self, runs: list[Run]) -> list[Standing]:
+        holder = live_holder(self.lease)
+        stored = set((self.folder / "runs").folders())
+        commits = self.map(lambda run: self.run(run).latest() if run.id in stored else Commit(), runs)
+        live_launch = holder.number if holder else None
+        return [Standing(r, c, state_of(r, c, live_launch)) for r, c in zip(runs, commits, strict=True)]
+
+    def map(self, read: Callable[[Run], T], runs: list[Run]) -> list[T]:
+        """Reads many runs. On S3, latency dominates, so requests overlap."""
+        if self.folder.is_local:
+            return [read(run) for run in runs]
+        with ThreadPoolExecutor(32) as pool:
+            return list(pool.map(read, runs))
+
+    def request_stop(self, launch: int) -> None:
+        (self.folder / "stop").write_record(numbered(launch), {})
+
+    def stop_requested(self, launch: int) -> bool:
+        return launch in (self.folder / "stop").numbers()
+
+
+def state_of(run: Run, commit: Commit, live_launch: int | None) -> State:
+    """The stored state, corrected for today's budget and for a launch that has died."""
+    budget = run.steps or 0
+    if commit.step > budget or (commit.step == budget and commit.state == "finished"):
+        return "finished"
+    if commit.state == "diverged" or (commit.launch == live_launch and commit.state != "finished"):
+        return commit.state
+    if live_launch is not None or commit.attempt == 0:
+        return "pending"
+    return "failed" if commit.state == "failed" else "stopped"

@@ -1,0 +1,149 @@
+"""Runs that train in lockstep. Where the loop is paused, and for how long, changes no result."""
+
+import math
+import time
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from viac_ray.agents.engine import Engine
+from viac_ray.envs.episodes import Ending, Episodes
+from viac_ray.envs.evaluation import Evaluated, evaluate
+from viac_ray.envs.make import Task
+from viac_ray.envs.pool import Pool
+from viac_ray.envs.slots import Fault
+from viac_ray.storage.run_folder import Arrays, Row
+from viac_ray.storage.run_writer import Snapshot
+
+
+class Pack:
+    def __init__(self, engine: Engine, task: Task, workers: int = 0) -> None:
+        self.engine, self.runs, self.settings = engine, engine.agent.runs, engine.agent.settings
+        self._seeds = [run.seed for run in self.runs]
+        evaluations = self.settings.eval_episodes + engine.agent.stochastic
+        self._pool = Pool(task, len(self.runs) * (1 + evaluations), workers)
+        self.episodes = Episodes(self._pool, self._seeds)
+        self._rows: list[list[Row]] = [[] for _ in self.runs]
+        self._last_row_step = -1
+        self._rate_from = (0, time.perf_counter())
+
+    @property
+    def step(self) -> int:
+        return self.engine.replay.steps
+
+    @property
+    def endings(self) -> dict[int, Ending]:
+        return self.episodes.endings
+
+    @property
+    def finished(self) -> bool:
+        return (
+            self.step == self.runs[0].steps and not self._update_is_due(self.step) and not self._row_is_due()
+        )
+
+    def advance(self, until: float = math.inf, seconds: float = math.inf) -> None:
+        """Trains up to step `until`, its updates and its row included, or until the time is up."""
+        until = min(until, self.runs[0].steps or math.inf)
+        deadline = time.perf_counter() + seconds
+        with self.engine.arithmetic():
+            self.episodes.begin()
+            while len(self.endings) < len(self.runs):
+                if self._update_is_due(self.step):
+                    self.engine.update()
+                elif self._row_is_due():
+                    self._add_rows()
+                elif self.step < until:
+                    self._take_step()
+                else:
+                    break
+                if time.perf_counter() >= deadline:
+                    break
+
+    def evaluate(self) -> list[dict[str, float] | Ending]:
+        """Each run's `eval/` and `bias/` metrics at this step. It leaves training as it was."""
+        engine, first_tick = self.engine, self.step * self._pool.task.time_limit
+        agent = Evaluated(
+            act=lambda obs, tick: engine.evaluation_action(obs, first_tick + tick),
+            estimate=engine.estimate,
+            episodes=self.settings.eval_episodes,
+            sampled_episode=engine.agent.stochastic,
+            gamma=self.settings.gamma,
+        )
+        with engine.arithmetic():
+            return evaluate(self._pool, agent, self._seeds, self.step, self.episodes.live)
+
+    def take_rows(self) -> list[list[Row]]:
+        """Each run's metric rows since the last call."""
+        rows, self._rows = self._rows, [[] for _ in self.runs]
+        return rows
+
+    def end_diverged_runs(self) -> None:
+        for run in np.flatnonzero(~self.engine.finite_runs()).tolist():
+            self.episodes.end(run, "diverged", Fault("a weight or a loss is not finite"))
+
+    def snapshot(self, run: int) -> Snapshot:
+        """Valid until the pack advances."""
+        arrays = {"last_row_step": np.array(self._last_row_step)}
+        for prefix, part in (("agent.", self.engine), ("episode.", self.episodes)):
+            arrays |= {prefix + name: array for name, array in part.state(run).items()}
+        replay = self.engine.replay
+        return Snapshot(self.step, self.engine.updates, arrays, replay.oldest, partial(replay.read, run))
+
+    def restore(self, step: int, states: Sequence[Arrays]) -> None:
+        """From each run's snapshot arrays. Its transitions go to `engine.replay.write`."""
+
+        def part(prefix: str) -> list[Arrays]:
+            return [{k.removeprefix(prefix): v for k, v in s.items() if k.startswith(prefix)} for s in states]
+
+        self.engine.restore(part("agent."), step)
+        self.episodes.restore(part("episode."))
+        self._last_row_step = int(states[0]["last_row_step"])
+        self._rate_from = (step, time.perf_counter())
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _update_is_due(self, step: int) -> bool:
+        settings = self.settings
+        collected = (step - settings.learning_starts) // settings.update_every * settings.update_every
+        return self.engine.updates < collected * settings.updates_per_step
+
+    def _row_is_due(self) -> bool:
+        return self.step % self.settings.eval_every == 0 and self.step > self._last_row_step
+
+    def _take_step(self) -> None:
+        self.episodes.start_step(self.engine.act(self.episodes.obs))
+        # The step's first update overlaps the simulators, so on every device it misses this transition.
+        if self._update_is_due(self.step + 1):
+            self.engine.update()
+        self.episodes.finish_step(self.engine.transitions)
+        self.engine.store()
+
+    def _add_rows(self) -> None:
+        self.end_diverged_runs()
+        episodes, agent = self.episodes, self.engine.agent
+        evaluations = self.evaluate() if self.settings.eval_episodes else [{} for _ in self.runs]
+        means, common = agent.means.take(), {"train/gradient_steps": float(agent.gradient_steps())}
+        (since_step, since), now = self._rate_from, time.perf_counter()
+        if self.step > since_step:
+            common["perf/steps_per_second"] = (self.step - since_step) / (now - since)
+        for run in np.flatnonzero(episodes.live).tolist():
+            if isinstance(evaluation := evaluations[run], Ending):
+                episodes.end(run, evaluation.state, evaluation.fault)
+                continue
+            metrics = evaluation | common | {f"train/{name}": values[run] for name, values in means.items()}
+            if episodes.ended[run]:
+                metrics["train/episode_return"] = float(episodes.ended_reward[run] / episodes.ended[run])
+            for name, counts in (
+                ("physics_errors", episodes.physics_errors),
+                ("restarts", episodes.restarts),
+            ):
+                if counts[run]:
+                    metrics[f"train/{name}"] = float(counts[run])
+            if not all(map(math.isfinite, metrics.values())):
+                episodes.end(run, "diverged", Fault("a metric is not finite"))
+                continue
+            self._rows[run].append(Row(step=self.step, time=time.time_ns() // 10**6, metrics=metrics))
+        episodes.ended[:], episodes.ended_reward[:] = 0, 0
+        self._last_row_step, self._rate_from = self.step, (self.step, now)
