@@ -18,8 +18,9 @@ Activation = Callable[[Tensor], Tensor]
 class Linear(nn.Module):
     """`copies` layers side by side, on an input that comes in parts of the given sizes.
 
-    A part is either common to the copies or has each copy's features in turn, as the output does. The
-    first part can be applied once, with `begin`, and then serve many values of the others.
+    The first part can be applied once, with `begin`, and then serve many values of the others. The last
+    may have each copy's own features in turn. The output is then left as `[run * copy, output, batch]`,
+    since an in-place activation on a view of it would cost three copies in the backward pass.
     """
 
     def __init__(self, noise: Noise, name: str, sizes: Sequence[int], outputs: int, copies: int = 1) -> None:
@@ -48,14 +49,14 @@ class Linear(nn.Module):
         return begun
 
     def _add_product(self, total: Tensor, weight: Tensor, part: Tensor) -> Tensor:
-        runs, rows, size = len(weight), total.shape[1], weight.shape[2]
-        if rows < weight.shape[1]:
+        (runs, all_rows, size), rows = weight.shape, total.shape[1]
+        if rows < all_rows:
             weight = weight[:, :rows]
-        if part.shape[1] == size:
-            return torch.baddbmm(total, weight, part)
-        stacked = runs * rows // self.outputs
-        total, weight = total.view(stacked, self.outputs, -1), weight.view(stacked, self.outputs, size)
-        return torch.baddbmm(total, weight, part.view(stacked, size, -1)).view(runs, rows, -1)
+        if part.shape[:2] != (runs, size):
+            stacked = runs * rows // self.outputs
+            total, weight = total.view(stacked, self.outputs, -1), weight.view(stacked, self.outputs, size)
+            part = part.view(stacked, size, -1)
+        return torch.baddbmm(total, weight, part)
 
 
 class MLP(nn.Module):
@@ -88,6 +89,6 @@ class MLP(nn.Module):
             x = self.layers[0].finish(begun, *others)
             for layer in self.layers[1:]:
                 x = layer.begin(self._activation(x), copies)
-            return x
+            return x.view(len(begun), -1, x.shape[-1])
 
         return rest

@@ -8,7 +8,8 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 import safetensors.numpy
 
-from viac_ray.storage.files import Damaged, Folder
+from viac_ray.runs import Run
+from viac_ray.storage.files import FORMAT, Damaged, Folder
 
 State = Literal["pending", "running", "finished", "stopped", "failed", "diverged"]
 Arrays = dict[str, np.ndarray]
@@ -105,7 +106,9 @@ class RunFolder:
     def arrays(self, file: File) -> Arrays:
         return safetensors.numpy.load(self.read(file))
 
-    def policy(self, commit: Commit) -> Arrays:
-        """The weights and action bounds needed to act, at the commit's checkpoint."""
+    def policy_file(self, run: Run, commit: Commit) -> bytes:
+        """The weights and bounds needed to act at the commit's checkpoint, as a safetensors file."""
         state = self.arrays(commit.checkpoints[0]["state"])
-        return {k.removeprefix(POLICY_PREFIX): v for k, v in state.items() if k.startswith(POLICY_PREFIX)}
+        policy = {k.removeprefix(POLICY_PREFIX): v for k, v in state.items() if k.startswith(POLICY_PREFIX)}
+        about = {"format": FORMAT, "settings": run.settings, "seed": run.seed, "step": commit.step}
+        return safetensors.numpy.save(policy, {key: json.dumps(value) for key, value in about.items()})
