@@ -8,6 +8,10 @@ class UserError(ValueError):
     """Bad input or a failed preflight. The message names the cause and the fix; `viac` exits with 2."""
 
 
+class StorageError(Exception):
+    """Storage is full, gone or refusing."""
+
+
 def nearest(word: object, choices: Iterable[str], otherwise: str = "") -> str:
     """A sentence that offers the choice closest to a misspelt word."""
     close = get_close_matches(str(word).lower(), list(choices), n=1)

@@ -3,7 +3,8 @@
 import hashlib
 import json
 import pkgutil
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
@@ -134,14 +135,27 @@ def value_of(settings: Settings, name: str) -> Any:
     return settings[name] if name in settings else SCOPES[name].silent_at
 
 
-def describe(settings: Settings) -> str:
+def short_groups(runs: Iterable[Run]) -> dict[str, str]:
+    """By run id, its group's name without the settings that all of these runs share."""
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[repr(run.settings)].append(run)
+    distinct = [members[0].settings for members in groups.values()]
+    shared = {
+        name for name in SCOPES if len({repr(value_of(each, name)) for each in distinct} - {"Ellipsis"}) == 1
+    }
+    names = [describe(settings, shared) for settings in distinct]
+    return {run.id: name for name, members in zip(names, groups.values(), strict=True) for run in members}
+
+
+def describe(settings: Settings, leave_out: Collection[str] = ()) -> str:
     """The environment, algorithm and operator, then whatever is not a default."""
     algorithm, operator = settings["algorithm"], settings["operator"]
     defaults = _defaults(algorithm) | {"target_samples": 1, "improve_on": "next_obs"}
     changed = [
         f"{name}={value}"
         for name, value in sorted(settings.items(), key=lambda item: (item[0] in SCOPES, item[0]))
-        if name not in ("env", "algorithm", "operator") and value != defaults.get(name, ...)
+        if name not in ("env", "algorithm", "operator", *leave_out) and value != defaults.get(name, ...)
     ]
     named = [] if operator in ("none", "expectile") else [operator]
     return " ".join([settings["env"], algorithm, *named, *changed])
@@ -150,6 +164,11 @@ def describe(settings: Settings) -> str:
 @cache
 def _defaults(algorithm: str) -> Settings:
     return resolve({"env": "", "algorithm": algorithm})[0]
+
+
+def declared_names(operators: set[str]) -> set[str]:
+    """The settings of runs that use built-in operators, or the given ones."""
+    return set(SCOPES).union(*(operator_settings(name).model_fields for name in [*OPERATORS, *operators]))
 
 
 def unused_setting(name: str, operators: set[str]) -> UserError:
@@ -167,5 +186,5 @@ def unused_setting(name: str, operators: set[str]) -> UserError:
     fields = {operator: operator_settings(operator).model_fields for operator in [*OPERATORS, *operators]}
     if owners := [operator for operator in fields if name in fields[operator]]:
         return UserError(f"No run uses `{name}`: it needs `operator` {' or '.join(owners)}.")
-    known = {*SCOPES, *Budget.model_fields, *SweepSettings.model_fields, "variants"}.union(*fields.values())
+    known = declared_names(operators) | {*Budget.model_fields, *SweepSettings.model_fields, "variants"}
     return UserError(f"`{name}` is not a setting. {nearest(name, known, 'See docs/settings.md.')}")

@@ -5,12 +5,33 @@ from importlib import import_module
 
 import typer
 
-from viac_ray.errors import UserError
+from viac_ray.errors import StorageError, UserError
+from viac_ray.redact import redact
 
 # Each is the function of that name in the module of that name.
-COMMANDS = ("gpi",)
+COMMANDS = (
+    "init",
+    "sweep",
+    "resume",
+    "status",
+    "stop",
+    "logs",
+    "ui",
+    "sync",
+    "export",
+    "prune",
+    "report",
+    "eval",
+    "gpi",
+)
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 110},
+)
 for name in COMMANDS:
     app.command(name)(getattr(import_module(f"viac_ray.cli.{name}"), name))
 
@@ -23,6 +44,6 @@ def viac() -> None:
 def main() -> None:
     try:
         app(prog_name="viac")
-    except UserError as error:
-        print(f"viac: {error}", file=sys.stderr)
+    except (UserError, StorageError) as error:
+        print(f"viac: {redact(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -1,6 +1,6 @@
 """The training episode of each run in a pack: stepped in lockstep, and restorable at any step."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -82,9 +82,11 @@ class Episodes:
         counters = {name: np.array(getattr(self, name)[run]) for name in _COUNTERS}
         return counters | {"obs": self.obs[run].copy(), "actions": self._actions[run, : self.age[run]].copy()}
 
-    def restore(self, states: Sequence[dict[str, np.ndarray]]) -> None:
+    def restore(self, states: Sequence[dict[str, np.ndarray]], endings: Mapping[int, Ending]) -> None:
         """Replays each episode in flight. One that does not arrive where it was is restarted, and counted."""
+        self.endings = dict(endings)
         for run, state in enumerate(states):
+            self.live[run] = run not in endings
             for name in _COUNTERS:
                 getattr(self, name)[run] = state[name]
             self._actions[run, : self.age[run]] = state["actions"]

@@ -13,13 +13,9 @@ from typing import Any
 from obstore.exceptions import AlreadyExistsError, BaseError, NotFoundError
 from obstore.store import LocalStore, S3Store
 
-from viac_ray.errors import UserError
+from viac_ray.errors import StorageError, UserError
 
 FORMAT = 1
-
-
-class StorageError(Exception):
-    """Storage is full, gone or refusing."""
 
 
 class Damaged(Exception):

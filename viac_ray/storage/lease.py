@@ -12,8 +12,8 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from types import TracebackType
 
-from viac_ray.errors import UserError
-from viac_ray.storage.files import Folder, StorageError, numbered
+from viac_ray.errors import StorageError, UserError
+from viac_ray.storage.files import Folder, numbered
 
 EXPIRY_SECONDS = 30.0
 BEATS_PER_EXPIRY = 6

@@ -46,6 +46,7 @@ class Commit:
     """All that is known about a run at one moment. The defaults describe one that never started."""
 
     origin: str = ""  # Random: tells this folder from a deleted or foreign one with the same id.
+    started: int = 0  # Milliseconds.
     launch: int = 0
     attempt: int = 0
     state: State = "pending"

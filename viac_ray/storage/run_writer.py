@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -35,15 +36,17 @@ class RunWriter:
 
     def __init__(self, run: RunFolder) -> None:
         self.run = run
-        self._number = max(run.commits.numbers(), default=0)
+        self.number = max(run.commits.numbers(), default=0)
         self.commit, rows = run.history()
         self._open_rows = rows[len(rows) // ROWS_PER_FILE * ROWS_PER_FILE :]
         self._tag = secrets.token_hex(3)
 
     def record(self, rows: Sequence[Row] = (), snapshot: Snapshot | None = None, **changes: Any) -> None:
         """Commits new metric rows, a checkpoint and changes to the commit's fields, all or nothing."""
-        commit = replace(self.commit, origin=self.commit.origin or secrets.token_hex(6), **changes)
-        stem = f"{commit.attempt:04d}-{self._number + 1:08d}-{self._tag}"
+        commit = replace(self.commit, **changes)
+        if not commit.origin:
+            commit = replace(commit, origin=secrets.token_hex(6), started=time.time_ns() // 10**6)
+        stem = f"{commit.attempt:04d}-{self.number + 1:08d}-{self._tag}"
         # A resume from an older checkpoint makes some rows again; the first committed one stands.
         rows = [row for row in rows if row["step"] > commit.last_row_step]
         open_rows = self._open_rows
@@ -64,20 +67,20 @@ class RunWriter:
             commit = replace(commit, checkpoints=[checkpoint, *commit.checkpoints[:1]])
 
         try:
-            self.run.commits.write_record(numbered(self._number + 1), vars(commit), overwrite=False)
+            self.run.commits.write_record(numbered(self.number + 1), vars(commit), overwrite=False)
         except FileExistsError:
             raise Superseded(f"a newer attempt has written to {self.run.folder}") from None
         numbers = self.run.commits.numbers()
-        if numbers[-1] != self._number + 1:  # Our number had been used, and deleted as old.
+        if numbers[-1] != self.number + 1:  # Our number had been used, and deleted as old.
             raise Superseded(f"a newer attempt has written to {self.run.folder}")
         # The commit before stays readable, in case this one is damaged later.
         keep = commit.file_names() | replace(self.commit, checkpoints=[]).file_names()
-        self.commit, self._open_rows, self._number = commit, open_rows, self._number + 1
+        self.commit, self._open_rows, self.number = commit, open_rows, self.number + 1
         for number in numbers[:-2]:
             self.run.commits.delete(numbered(number))
         for name in set(self._stored_files()) - keep:
             # A newer attempt may have begun since our commit; its files carry a higher number.
-            if int(name.split("-")[1]) <= self._number:
+            if int(name.split("-")[1]) <= self.number:
                 self.run.folder.delete(name)
 
     def _stored_files(self) -> Iterator[str]:

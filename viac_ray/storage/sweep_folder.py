@@ -1,13 +1,14 @@
 """One sweep's folder: what each launch asked for, who is running it, and where each run stands."""
 
 import os
+import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from viac_ray.errors import UserError, nearest
-from viac_ray.runs import Run
+from viac_ray.runs import Run, short_groups
 from viac_ray.storage.files import Damaged, Folder, numbered
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, RunFolder, State
@@ -22,9 +23,12 @@ class Launch:
 
     runs: list[Run]
     options: dict[str, Any]  # A dump of SweepSettings.
-    directory: str = ""  # Where the user's own modules are imported from.
+    paths: list[str] = field(default_factory=list)  # Where the user's own modules are imported from.
     # For each `revision/reference` ever launched here, the hash of each module behind it.
     code: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    def make_importable(self) -> None:
+        sys.path += [path for path in self.paths if path not in sys.path]
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,10 @@ class SweepFolder:
     def run(self, run: Run) -> RunFolder:
         return RunFolder(self.folder / f"runs/{run.id}")
 
+    def run_ids(self) -> list[str]:
+        """Of the runs that have started."""
+        return (self.folder / "runs").folders()
+
     def save_launch(self, number: int, launch: Launch) -> None:
         runs = [{"settings": run.settings, "seed": run.seed, "steps": run.steps} for run in launch.runs]
         self._launches.write_record(numbered(number), vars(launch) | {"runs": runs})
@@ -101,7 +109,9 @@ class SweepFolder:
     def find_run(self, text: str) -> Run:
         """The run with this name, or with an id that starts so."""
         runs = self.all_runs()
-        found = [run for run in runs if run.name == text or run.id.startswith(text)]
+        short = short_groups(self.last_launch().runs)
+        names = {run.id: (run.name, f"{short.get(run.id)} seed={run.seed}") for run in runs}
+        found = [run for run in runs if text in names[run.id] or run.id.startswith(text)]
         if len(found) != 1:
             raise UserError(
                 f"{text!r} matches {len(found)} runs of {self.name}. `viac status` lists their ids."
@@ -110,7 +120,7 @@ class SweepFolder:
 
     def standings(self, runs: list[Run]) -> list[Standing]:
         holder = live_holder(self.lease)
-        stored = set((self.folder / "runs").folders())
+        stored = set(self.run_ids())
         commits = self.map(lambda run: self.run(run).latest() if run.id in stored else Commit(), runs)
         live_launch = holder.number if holder else None
         return [Standing(r, c, state_of(r, c, live_launch)) for r, c in zip(runs, commits, strict=True)]

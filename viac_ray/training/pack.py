@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,7 @@ class Pack:
         self.episodes = Episodes(self._pool, self._seeds)
         self._rows: list[list[Row]] = [[] for _ in self.runs]
         self._last_row_step = -1
+        self.before_evaluation: Callable[[], None] = lambda: None
         self._rate_from = (0, time.perf_counter())
 
     @property
@@ -70,6 +71,7 @@ class Pack:
             sampled_episode=engine.agent.stochastic,
             gamma=self.settings.gamma,
         )
+        self.before_evaluation()
         with engine.arithmetic():
             return evaluate(self._pool, agent, self._seeds, self.step, self.episodes.live)
 
@@ -90,14 +92,14 @@ class Pack:
         replay = self.engine.replay
         return Snapshot(self.step, self.engine.updates, arrays, replay.oldest, partial(replay.read, run))
 
-    def restore(self, step: int, states: Sequence[Arrays]) -> None:
+    def restore(self, step: int, states: Sequence[Arrays], endings: Mapping[int, Ending] = {}) -> None:
         """From each run's snapshot arrays. Its transitions go to `engine.replay.write`."""
 
         def part(prefix: str) -> list[Arrays]:
             return [{k.removeprefix(prefix): v for k, v in s.items() if k.startswith(prefix)} for s in states]
 
         self.engine.restore(part("agent."), step)
-        self.episodes.restore(part("episode."))
+        self.episodes.restore(part("episode."), endings)
         self._last_row_step = int(states[0]["last_row_step"])
         self._rate_from = (step, time.perf_counter())
 

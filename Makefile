@@ -1,0 +1,37 @@
+# The first of these on PATH that works. Override it with `make PYTHON=/path/to/python`.
+PYTHON ?= $(shell for p in python3.11 python3.12 python3; do $$p -c '' 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test test-cluster test-gpu lint bench-cpu bench-gpu
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/viac sweep tune_configs/quickstart.yaml
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/cluster
+
+test-cluster: install
+	$(BIN)/pytest tests/cluster
+
+test-gpu: install
+	$(BIN)/pytest -m gpu --ignore tests/cluster
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench-cpu: install
+	$(BIN)/python benchmarks/cpu.py
+
+bench-gpu: install
+	PYTHON=$(BIN)/python benchmarks/gpu.sh

@@ -1,0 +1,65 @@
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+from viac_ray.envs.make import dm_control_suite, load_task
+from viac_ray.envs.pool import Pool, WorkerLost
+from viac_ray.envs.slots import Order
+
+
+def faulty_pool(fault, **options):
+    pool = Pool(
+        load_task({"env": "toys:Faulty-v0", "env_config": {"fault": fault, "at": 1}}), 2, 1, **options
+    )
+    pool.board["order"] = Order.RESET
+    pool.run()
+    pool.board["order"] = Order.STEP
+    return pool
+
+
+def test_a_dead_worker_is_an_error():
+    pool = faulty_pool("crash")
+    with pytest.raises(WorkerLost, match="died with exit code -9"):
+        pool.run()
+    pool.close()
+
+
+def test_a_hung_worker_is_an_error_and_is_ended():
+    pool = faulty_pool("hang")
+    pool._hung_seconds, worker = 0.1, pool._workers[0][0]
+    with pytest.raises(WorkerLost, match="hung"):
+        pool.run()
+    pool.close()
+    assert worker.poll() is not None
+
+
+def test_even_a_hung_worker_ends_when_its_trial_is_killed():
+    script = f"import runpy, time; pool = runpy.run_path({__file__!r})['faulty_pool']('hang')"
+    script += "; pool.start(); time.sleep(0.3); print(flush=True); pool.finish()"
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as trial:
+        trial.stdout.readline()
+        (worker,) = psutil.Process(trial.pid).children()
+        trial.kill()
+        assert trial.stdout.read() == b""  # The worker shares this pipe, which closes only when it has gone.
+    assert worker.pid != trial.pid
+
+
+def test_dm_control_observations_are_flattened_in_the_spaces_order():
+    task = load_task({"env": "walker-walk"})
+    assert (task.obs_size, task.action_size, task.time_limit) == (24, 6, 1000)
+    pool = Pool(task, 1)
+    pool.board["order"], pool.board["seed"] = Order.RESET, 7
+    pool.run()
+    own = dm_control_suite().load("walker", "walk", task_kwargs={"random": 7}).reset().observation
+    assert list(own) != sorted(own)
+    assert (
+        pool.board["obs"][0].tolist()
+        == np.hstack([own[key] for key in sorted(own)]).astype(np.float32).tolist()
+    )
+
+
+def test_quadruped_keeps_each_dimensions_bounds():
+    assert len(set(load_task({"env": "quadruped-walk"}).high)) == 3

@@ -1,0 +1,211 @@
+"""The algorithms as an RLlib user meets them."""
+
+import numpy as np
+import pytest
+import ray
+import torch
+import toys
+from packs import assert_same_state
+from ray import tune
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.sac import SAC
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.tune.schedulers import ASHAScheduler
+
+import viac_ray
+from viac_ray import (
+    TD3,
+    TD7,
+    VISAC,
+    VITD3,
+    VITD7,
+    TD3Config,
+    TD7Config,
+    VISACConfig,
+    VITD3Config,
+    VITD7Config,
+)
+
+RETURN = "evaluation/env_runners/episode_return_mean"
+
+
+def small(config_class=VISACConfig, env="toys:Reach-v0"):
+    sizes = {"hidden_size": 16, "batch_size": 16, "learning_starts": 20, "eval_every": 30, "update_every": 1}
+    return config_class().environment(env).training(gamma=0.5, **sizes).debugging(seed=0)
+
+
+def test_the_class_family():
+    assert (
+        issubclass(VISAC, SAC) and issubclass(VITD3, TD3) and issubclass(VITD7, TD7) and issubclass(TD7, TD3)
+    )
+    assert all(getattr(viac_ray, name) for name in viac_ray.__all__)
+
+
+@pytest.mark.parametrize("config_class", [TD3Config, VITD3Config, VISACConfig, TD7Config, VITD7Config])
+def test_train_evaluate_act_save_and_restore(config_class, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    algo = small(config_class).build_algo()
+    assert type(algo).__name__ + "Config" == config_class.__name__
+    result = algo.train()
+    assert (
+        result["num_env_steps_sampled_lifetime"]
+        == result["env_runners"]["num_env_steps_sampled_lifetime"]
+        == 30
+    )
+    assert result["learners"]["default_policy"]["critic_loss"] > 0
+    assert algo.evaluate() == result["evaluation"]
+    obs = torch.zeros(5, 2)
+    actions = algo.get_module().forward_inference({"obs": obs})["actions"]
+    assert actions.shape == (5, 2)
+    assert not algo.get_module().forward_exploration({"obs": obs})["actions"].equal(actions)
+
+    restored = type(algo).from_checkpoint(algo.save_to_path("checkpoint"))
+    assert_same_state(restored.pack.snapshot(0), algo.pack.snapshot(0))
+    module = RLModule.from_checkpoint(algo.get_module().save_to_path(tmp_path / "module"))
+    assert module.forward_inference({"obs": obs})["actions"].equal(actions)
+    expected, got = algo.train(), restored.train()
+    for key in ("training_iteration", "num_env_steps_sampled_lifetime", "evaluation", "learners"):
+        assert got[key] == expected[key]
+
+
+def test_a_restored_sac_keeps_its_replay_and_alpha(tmp_path):
+    algo = small().build_algo()
+    algo.train()
+    restored = Algorithm.from_checkpoint(algo.save(str(tmp_path)).checkpoint)
+    assert restored.get_module().agent.alpha == algo.get_module().agent.alpha != 1
+    assert np.array_equal(restored.pack.engine.replay.read(0, 0, 30), algo.pack.engine.replay.read(0, 0, 30))
+
+
+def test_a_pack_reports_each_run_and_their_mean():
+    algo = small().pack([{"seed": 1, "expectile": 0.6}, {"seed": 2}]).build_algo()
+    result = algo.train()
+    returns = [run["eval/return_mean"] for run in result["runs"].values()]
+    assert result["evaluation"]["env_runners"]["episode_return_mean"] == pytest.approx(np.mean(returns))
+    assert algo.get_module().agent.operator.settings.expectile.flatten().tolist() == pytest.approx(
+        [0.6, 0.75]
+    )
+    assert algo.get_module().forward_inference({"obs": np.zeros((5, 2))})["actions"].shape == (2, 5, 2)
+
+
+def test_iterations_can_have_any_length_and_steps_ends_them():
+    whole = small().build_algo()
+    whole.train(), whole.train()
+    algo = small().training(steps=60).reporting(min_sample_timesteps_per_iteration=25).build_algo()
+    results = [algo.train() for _ in range(3)]
+    assert [(r["timesteps_total"], r["evaluation"]["step"], r["done"]) for r in results] == [
+        (25, 0, False),
+        (50, 30, False),
+        (60, 60, True),
+    ]
+    assert_same_state(algo.pack.snapshot(0), whole.pack.snapshot(0))
+
+
+def test_callbacks_run_and_can_add_results(tmp_path):
+    calls = []
+
+    class Watcher(RLlibCallback):
+        def on_algorithm_init(self, **kwargs):
+            calls.append("init")
+
+        def on_evaluate_end(self, *, metrics_logger, evaluation_metrics, **kwargs):
+            metrics_logger.log_value("evaluated_at", evaluation_metrics["step"], window=1)
+
+        def on_checkpoint_loaded(self, **kwargs):
+            calls.append("loaded")
+
+    algo = small().callbacks(Watcher, on_train_result=lambda result, **_: result.update(mine=1)).build_algo()
+    result = algo.train()
+    assert (result["mine"], result["evaluated_at"]) == (1, 30)
+    algo.restore_from_path(algo.save_to_path(tmp_path))
+    assert calls == ["init", "loaded"]
+
+
+def test_rllibs_names_keep_rllibs_meanings():
+    config = VISACConfig().environment("walker-walk").evaluation(evaluation_interval=1, evaluation_duration=7)
+    config.training(tau=0.01, train_batch_size_per_learner=64, num_steps_sampled_before_learning_starts=5)
+    (run,) = config.training(replay_buffer_config={"capacity": 99}).resolve_runs(0)
+    expected = {"polyak": 0.01, "expectile": 0.75, "batch_size": 64, "learning_starts": 5, "buffer_size": 99}
+    assert (
+        run.settings.items() >= (expected | {"eval_episodes": 7, "actor_lr": 3e-4, "critic_lr": 1e-3}).items()
+    )
+    assert (config.tau, config.train_batch_size_per_learner) == (0.01, 64)
+
+
+class EpisodeWatcher(RLlibCallback):
+    def on_episode_end(self, **kwargs):
+        raise AssertionError
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda c: c.training(n_step=3), "n_step"),
+        (lambda c: c.training(lr=0.1), "actor_lr"),
+        (lambda c: c.training(grad_clip=1.0), "grad_clip"),
+        (lambda c: c.training(replay_buffer_config={"type": "PrioritizedEpisodeReplayBuffer"}), "uniform"),
+        (lambda c: c.learners(num_learners=2), "num_learners"),
+        (lambda c: c.env_runners(num_env_runners=2), "num_env_runners"),
+        (lambda c: c.multi_agent(policies={"a", "b"}), "policies"),
+        (lambda c: c.rl_module(model_config={"fcnet_hiddens": [8]}), "hidden_size"),
+        (lambda c: c.evaluation(evaluation_interval=5), "eval_every"),
+        (lambda c: c.callbacks(on_episode_end=print), "on_episode_end"),
+        (lambda c: c.callbacks(EpisodeWatcher), "on_episode_end"),
+        (lambda c: c.update_from_dict({"expectlie": 0.9}), "Did you mean `expectile`"),
+        (lambda c: c.training(expectile=-1), "`expectile` is -1"),
+        (lambda c: c.training(buffer_size=-1), "`buffer_size` is -1"),
+        (lambda c: c.training(samples=3), "No run uses `samples`"),
+        (lambda c: c.pack([{"seed": 0}, {"seed": 1, "gamma": 0.9}]), "A pack needs"),
+        (lambda c: c.learners(num_gpus_per_learner=2), "num_gpus_per_learner"),
+    ],
+)
+@pytest.mark.parametrize("config_class", [VITD3Config, VISACConfig])
+def test_an_option_that_cannot_be_honoured_is_refused(config_class, change, named):
+    with pytest.raises(ValueError, match=named):
+        change(small(config_class)).build_algo()
+
+
+def test_the_baseline_config_refuses_an_operator():
+    with pytest.raises(ValueError, match="VI config"):
+        small(TD3Config).training(operator="expectile").validate()
+
+
+def test_runs_without_a_seed_differ_and_keep_their_seed(tmp_path):
+    one, other = (small().debugging(seed=None).build_algo() for _ in range(2))
+    assert one.pack.runs[0].seed != other.pack.runs[0].seed
+    assert VISAC.from_checkpoint(one.save_to_path(tmp_path)).pack.runs == one.pack.runs
+
+
+def test_a_failing_lone_run_raises():
+    algo = small(env="toys:Faulty-v0").environment(env_config={"fault": "raise"}).build_algo()
+    with pytest.raises(RuntimeError, match="the robot fell"):
+        algo.train()
+
+
+def test_tune_runs_a_grid_under_asha_with_a_registered_environment(tmp_path):
+    viac_ray.start_local_ray()
+    try:
+        tune.register_env("my-reach", lambda config: toys.Reach(**config))
+        config = small(env="my-reach").training(
+            expectile=tune.grid_search([0.5, 0.7, 0.9]), max_episode_steps=20
+        )
+        scheduler = ASHAScheduler(time_attr="num_env_steps_sampled_lifetime", max_t=90, grace_period=30)
+        grid = tune.Tuner(
+            VISAC,
+            param_space=config,
+            tune_config=tune.TuneConfig(metric=RETURN, mode="max", scheduler=scheduler, reuse_actors=True),
+            run_config=tune.RunConfig(
+                storage_path=str(tmp_path),
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True),
+            ),
+        ).fit()
+        assert not grid.errors
+        assert sorted(result.config["expectile"] for result in grid) == [0.5, 0.7, 0.9]
+        best = grid.get_best_result()
+        alone = config.training(expectile=best.config["expectile"]).build_algo()
+        results = [alone.train() for _ in range(best.metrics["training_iteration"])]
+        assert best.metrics["evaluation"] == results[-1]["evaluation"]
+        assert VISAC.from_checkpoint(best.checkpoint).evaluate() == results[-1]["evaluation"]
+    finally:
+        ray.shutdown()

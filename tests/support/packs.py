@@ -1,0 +1,62 @@
+"""Small packs, built without RLlib."""
+
+import numpy as np
+
+from viac_ray.agents.engine import Engine, build_agent
+from viac_ray.envs.make import load_task
+from viac_ray.runs import Run, resolve
+from viac_ray.settings import OPERATORS
+from viac_ray.training.pack import Pack
+
+SMALL = {
+    "env": "toys:Reach-v0",
+    "hidden_size": 16,
+    "batch_size": 16,
+    "learning_starts": 20,
+    "eval_every": 20,
+    "eval_episodes": 2,
+    "gamma": 0.5,
+    "samples": 4,
+    "gradient_steps": 2,
+    "target_update_every": 5,
+    "update_every": 1,
+}
+PAIRS = [
+    (algorithm, operator) for operator, declared in OPERATORS.items() for algorithm in declared.algorithms
+]
+
+
+def make_pack(*runs, workers=0, device="cpu", record=None, **settings):
+    """Each run is a dict of its own seed and settings."""
+    resolved = [Run(resolve(SMALL | settings | run)[0], run.get("seed", 0)) for run in runs or [{}]]
+    task = load_task(resolved[0].settings)
+    agent = build_agent(resolved, task.obs_size, task.low, task.high, device)
+    return Pack(Engine(agent, record), task, workers)
+
+
+def results(pack):
+    """Each run's rows since the last call, without what depends on the clock."""
+    return [
+        [
+            (row["step"], {k: v for k, v in row["metrics"].items() if not k.startswith("perf/")})
+            for row in rows
+        ]
+        for rows in pack.take_rows()
+    ]
+
+
+def transplant(source, target, runs):
+    """Restores `target` from the given runs of `source`."""
+    snapshots = [source.snapshot(run) for run in runs]
+    for run, each in enumerate(snapshots):
+        target.engine.replay.write(run, each.oldest, each.transitions(each.oldest, each.step))
+    target.restore(source.step, [each.arrays for each in snapshots])
+    return target
+
+
+def assert_same_state(one, other, tolerance=0.0):
+    assert one.arrays.keys() == other.arrays.keys()
+    for name, array in one.arrays.items():
+        np.testing.assert_allclose(array, other.arrays[name], rtol=tolerance, atol=tolerance, err_msg=name)
+    replays = (each.transitions(each.oldest, each.step) for each in (one, other))
+    np.testing.assert_allclose(*replays, rtol=tolerance, atol=tolerance)

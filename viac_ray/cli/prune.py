@@ -1,0 +1,41 @@
+"""`viac prune`."""
+
+from typing import Annotated
+
+import typer
+
+from viac_ray.cli.options import Name, Storage
+
+
+def prune(
+    name: Name,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    storage: Storage = None,
+) -> None:
+    """Free disk by dropping finished runs' replay. They can then not be trained for longer."""
+    from viac_ray.cli.text import plural
+    from viac_ray.storage.lease import Lease
+    from viac_ray.storage.run_folder import Checkpoint
+    from viac_ray.storage.run_writer import RunWriter
+    from viac_ray.storage.sweep_folder import SweepFolder
+
+    sweep = SweepFolder.existing(name, storage)
+    with Lease(sweep.lease, f"The sweep {name}", say=print):
+        launched = {run.id: run for run in sweep.last_launch().runs}
+        standings = sweep.standings([launched.get(run.id, run) for run in sweep.all_runs()])
+        finished = [each for each in standings if each.state == each.commit.state == "finished"]
+        if not (runs := [each.run for each in finished if each.commit.checkpoints[0]["replay"] is not None]):
+            return print("No finished run has replay to drop.")
+        print(
+            f"This drops the replay of {plural(len(runs), 'finished run')}. Their metrics and policies stay,"
+        )
+        print("but they can then never be extended with a larger `steps`.")
+        if not yes:
+            typer.confirm("Prune?", abort=True)
+        for run in runs:
+            writer = RunWriter(sweep.run(run))
+            if writer.commit.state == "finished":
+                last: Checkpoint = {**writer.commit.checkpoints[0], "replay": None}
+                writer.record(checkpoints=[last])
+                writer.record()  # So that the record kept in reserve names no deleted file.
+    print(f"Pruned {plural(len(runs), 'run')}.")

@@ -1,0 +1,94 @@
+"""From a sweep's settings, axes and variants to its runs."""
+
+import math
+from collections.abc import Collection, Mapping
+from itertools import product
+from typing import Any
+
+from viac_ray.errors import UserError
+from viac_ray.runs import Run, declared_names, resolve, unused_setting, validate
+from viac_ray.settings import Budget, Resources, SweepSettings
+from viac_ray.storage.sweep_folder import check_name
+
+MAX_RUNS = 100_000
+_SELECTORS = {"algorithm", "operator", "alpha", "variants"}  # These decide which other settings are used.
+
+
+def sweep_settings(document: Mapping[str, Any]) -> SweepSettings:
+    given = {key: document[key] for key in SweepSettings.model_fields if key in document}
+    if not isinstance(given["name"], str):
+        raise UserError(f"`name` is {given['name']}, which is not text. Put it in quotes.")
+    if isinstance(given.get("resources"), dict):
+        validate(Resources, given["resources"])
+    check_name(given["name"])
+    return validate(SweepSettings, given)
+
+
+def expand(document: Mapping[str, Any], overridden: Collection[str] = ()) -> list[Run]:
+    """The union of each variant's grid. An override may leave a setting of the file's unused."""
+    base = {k: v for k, v in document.items() if k not in SweepSettings.model_fields and k != "variants"}
+    variants = document.get("variants", [{}])
+    if not (isinstance(variants, list) and variants and all(isinstance(each, dict) for each in variants)):
+        raise UserError("`variants` must be a list of mappings, as [{}, {operator: none}].")
+    layers = [_Layer(base | {str(key): value for key, value in variant.items()}) for variant in variants]
+    operators = {name for layer in layers for name in layer.axes.get("operator", []) if ":" in str(name)}
+    known = declared_names({name for name in operators if isinstance(name, str)})
+    for name in (name for layer in layers for name in layer.axes if name not in known):
+        if name in SweepSettings.model_fields or name == "variants":
+            raise UserError(f"`{name}` applies to the whole sweep. Move it out of `variants`.")
+        raise unused_setting(name, operators)
+    if (size := sum(layer.size for layer in layers)) > MAX_RUNS:
+        raise UserError(
+            f"The grid has {size:,} runs, and the limit is {MAX_RUNS:,}. Use fewer `seeds` or values."
+        )
+
+    runs: dict[str, Run] = {}
+    used_by_layer = [layer.add_runs(runs) for layer in layers]
+    unused = set(base) - set().union(*used_by_layer)
+    for variant, used in zip(variants, used_by_layer, strict=True):
+        unused |= set(variant) - used
+    if _SELECTORS & set(overridden):
+        unused &= set(overridden) - set().union(*used_by_layer)
+    if unused:
+        raise unused_setting(min(unused), operators)
+    return list(runs.values())
+
+
+class _Layer:
+    """One variant laid over the file's settings."""
+
+    def __init__(self, given: dict[str, Any]) -> None:
+        for name, value in given.items():
+            if value == []:
+                raise UserError(f"`{name}` is an empty list. Give it at least one value, or remove it.")
+        if isinstance(given.get("steps"), list):
+            raise UserError(
+                "`steps` cannot be an axis, since a run's curve holds the shorter runs. Keep the largest."
+            )
+        if "seed" in given:
+            raise UserError(
+                "`seed` is not a setting. Write `seeds: 10` for 0 to 9, or `seeds: [3]` for seed 3."
+            )
+        budget = validate(Budget, {key: given.pop(key) for key in Budget.model_fields if key in given})
+        self.steps, self.seeds = (
+            budget.steps,
+            budget.seeds if isinstance(budget.seeds, list) else range(budget.seeds),
+        )
+        if isinstance(self.seeds, list) and len(set(self.seeds)) < len(self.seeds):
+            raise UserError("`seeds` lists a seed twice. Keep one.")
+        if "expectile" in given:
+            given.setdefault("operator", "expectile")
+        self.axes = {name: value if isinstance(value, list) else [value] for name, value in given.items()}
+        self.size = len(self.seeds) * math.prod(map(len, self.axes.values()))
+
+    def add_runs(self, runs: dict[str, Run]) -> set[str]:
+        """Returns the names that some run used."""
+        used = set(Budget.model_fields)
+        for values in product(*self.axes.values()):
+            settings, names = resolve(dict(zip(self.axes, values, strict=True)))
+            used |= names
+            for seed in self.seeds:
+                run = Run(settings, seed, self.steps)
+                if run.id not in runs or (runs[run.id].steps or 0) < self.steps:
+                    runs[run.id] = run
+        return used

@@ -1,0 +1,146 @@
+"""Inside a trial: the RLlib callback that restores a pack from storage and commits its progress."""
+
+import socket
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+from viac_ray.errors import UserError
+from viac_ray.storage.files import Damaged, Folder
+from viac_ray.storage.lease import check_held
+from viac_ray.storage.logs import LogWriter
+from viac_ray.storage.run_folder import Checkpoint, Row, State
+from viac_ray.storage.run_writer import RunWriter
+from viac_ray.storage.sweep_folder import SweepFolder
+from viac_ray.sweep import user_code
+from viac_ray.sweep.versions import current_versions, describe_changes
+from viac_ray.training.pack import Pack
+
+
+class Repack(Exception):
+    """The runs' checkpoints are not where the driver thought. It forms their packs anew."""
+
+
+@dataclass(frozen=True)
+class Job:
+    storage: Folder
+    name: str
+    launch: int
+    checkpoint_seconds: float
+    code: dict[str, dict[str, str]]
+
+
+class Recorder(RLlibCallback):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job, self._sweep = job, SweepFolder(job.storage, job.name)
+
+    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
+        pack: Pack = algorithm.pack
+        check_held(self._sweep.lease, self._job.launch)
+        for key, now in user_code.fingerprints(pack.runs[:1]).items():
+            if changed := user_code.changed_modules(self._job.code[key], now):
+                raise UserError(f"{', '.join(changed)} changed after the sweep was launched")
+        self._writers = {index: RunWriter(self._sweep.run(run)) for index, run in enumerate(pack.runs)}
+        if len({(writer.commit.step, writer.commit.updates) for writer in self._writers.values()}) > 1:
+            raise Repack("the runs' checkpoints are at different steps")
+        for writer in self._writers.values():
+            self._claim(writer, pack.engine.device.type)
+        if self._writers[0].commit.checkpoints:
+            self._restore(pack)
+        self._rows: list[list[Row]] = [[] for _ in pack.runs]
+        self._committed_at = time.monotonic()
+
+    def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **kwargs: Any) -> None:
+        pack: Pack = algorithm.pack
+        for rows, new in zip(self._rows, algorithm.new_rows, strict=True):
+            rows += new
+        check_held(self._sweep.lease, self._job.launch)
+        stopping = self._sweep.stop_requested(self._job.launch)
+        due = (
+            pack.finished or stopping or time.monotonic() - self._committed_at >= self._job.checkpoint_seconds
+        )
+        if due:
+            pack.end_diverged_runs()
+        committed = {}
+        for index, writer in list(self._writers.items()):
+            rows, notes = self._rows[index], self._notes(pack, index, writer)
+            if ending := pack.endings.get(index):
+                cause = f"step {pack.step:,}: {ending.fault.cause}"
+                writer.record(rows, state=ending.state, error=cause, notes=notes)
+                LogWriter(writer.run.folder, writer.number).append(f"{cause}\n{ending.fault.traceback}")
+                del self._writers[index]
+            elif due:
+                state: State = "finished" if pack.finished else "stopped" if stopping else "running"
+                writer.record(rows, pack.snapshot(index), state=state, notes=notes)
+            else:
+                continue
+            rows.clear()
+            committed[pack.runs[index].id] = writer.commit.last_row_step
+        if due:
+            self._committed_at = time.monotonic()
+        # The driver needs little, and Tune copies and flattens all that it is sent.
+        live = [(run.id, result["runs"][str(index)]) for index, run in enumerate(pack.runs)]
+        result["progress"] = [
+            (id, own["state"], own.get("eval/return_mean"), committed.get(id)) for id, own in live
+        ]
+        result.update(runs={}, config={}, done=pack.finished or stopping or not self._writers)
+
+    def _claim(self, writer: RunWriter, device: str) -> None:
+        commit, now = writer.commit, current_versions() | {"device": device}
+        versions, notes = commit.versions, commit.notes
+        if not versions or (change := describe_changes(versions[-1], now)):
+            notes = [*notes, f"from step {commit.step:,}: {change}"] if versions else notes
+            versions = [*versions, now | {"from_step": commit.step}]
+        writer.record(
+            launch=self._job.launch,
+            attempt=commit.attempt + 1,
+            state="running",
+            error=None,
+            host=socket.gethostname(),
+            versions=versions,
+            notes=notes,
+        )
+
+    def _restore(self, pack: Pack) -> None:
+        states = []
+        for index, writer in self._writers.items():
+            checkpoint = writer.commit.checkpoints[0]
+            try:
+                states.append(writer.run.arrays(checkpoint["state"]))
+                for segment in checkpoint["replay"] or []:
+                    pack.engine.replay.write(
+                        index, segment["start"], writer.run.arrays(segment)["transitions"]
+                    )
+            except Damaged as damage:
+                _fall_back(writer, damage)
+        if len(states) < len(pack.runs):
+            raise Repack("a checkpoint was damaged")
+        pack.restore(self._writers[0].commit.step, states)
+
+    def _notes(self, pack: Pack, index: int, writer: RunWriter) -> list[str]:
+        note = "its environment does not replay from a seed, so resuming restarted an episode"
+        restarted = pack.episodes.restarts[index] and note not in writer.commit.notes
+        return [*writer.commit.notes, note] if restarted else writer.commit.notes
+
+
+def _fall_back(writer: RunWriter, damage: Damaged) -> None:
+    commit = writer.commit
+    older = commit.checkpoints[1:]
+    if older and not _is_whole(writer, older[0]):
+        advice = f"Restore it, or delete {writer.run.folder} to train this run again."
+        writer.record(state="failed", error=f"{damage}, and no older checkpoint is whole. {advice}")
+    else:
+        note = f"the checkpoint at step {commit.step:,} was damaged, so the one before was used"
+        writer.record(state="pending", checkpoints=older, notes=[*commit.notes, note])
+
+
+def _is_whole(writer: RunWriter, checkpoint: Checkpoint) -> bool:
+    try:
+        for file in [checkpoint["state"], *(checkpoint["replay"] or [])]:
+            writer.run.read(file)
+    except Damaged:
+        return False
+    return True

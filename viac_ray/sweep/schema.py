@@ -1,0 +1,106 @@
+"""The sweep file's JSON Schema, starter file and reference page, all made from settings.py."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from viac_ray.runs import SCOPES
+from viac_ray.settings import ALGORITHMS, OPERATORS, Budget, Resources, RunSettings, SweepSettings
+
+_STARTER = {
+    "env": "[cartpole-swingup, walker-walk]",
+    "algorithm": "td3",
+    "operator": "expectile",
+    "expectile": "[0.5, 0.75]",
+    "seeds": "3",
+    "steps": "100k",
+}
+
+
+def json_schema() -> dict[str, Any]:
+    axes = _properties(RunSettings)
+    axes["operator"]["examples"] = list(OPERATORS)
+    for model in OPERATORS.values():
+        axes |= _properties(model)
+    for name, single in axes.items():
+        listed = {"type": "array", "items": single, "minItems": 1}
+        axes[name] = {"description": single["description"], "anyOf": [single, listed]}
+    own_operator = {
+        "properties": {"operator": {"pattern": ":", "contains": {"pattern": ":"}}},
+        "required": ["operator"],
+    }
+    layer = axes | _properties(Budget)
+    variants = {
+        "description": "Settings laid over the rest, one mapping for each variant. Their union runs.",
+        "type": "array",
+        "items": {"type": "object", "properties": layer},
+    }
+    properties = layer | _properties(SweepSettings) | {"variants": variants}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A viac-ray sweep",
+        "type": "object",
+        "properties": properties,
+        # A user's own operator brings names of its own.
+        "if": own_operator,
+        "else": {"propertyNames": {"enum": list(properties)}},
+        "$defs": RunSettings.model_json_schema()["$defs"] | SweepSettings.model_json_schema()["$defs"],
+    }
+
+
+def starter_file(schema_name: str) -> str:
+    declared = {name: field for name, field, _ in _declarations()}
+    lines = [
+        f"# yaml-language-server: $schema={schema_name}",
+        "# Any setting given as a list is an axis of the grid.",
+    ]
+    for name, value in _STARTER.items():
+        lines += ["", f"# {declared.pop(name).description}", f"{name}: {value}"]
+    lines += [
+        "",
+        "# Each variant is laid over the above, and their union runs.",
+        "# variants: [{}, {operator: none}]",
+    ]
+    lines += ["", "# resources:"]
+    lines += [
+        f"#   {name}: {_default(field)}  # {field.description}"
+        for name, field in Resources.model_fields.items()
+    ]
+    lines += ["", "# The other settings, at TD3's defaults."]
+    others = {name: field for name, field in declared.items() if name not in ("name", "resources")}
+    lines += [f"# {name}: {_default(field)}  # {field.description}" for name, field in others.items()]
+    return "\n".join(lines) + "\n"
+
+
+def reference_table() -> str:
+    lines = ["| Setting | Default | Used by | Meaning |", "|---|---|---|---|"]
+    resources = [(f"resources.{name}", field, "the sweep") for name, field in Resources.model_fields.items()]
+    for name, field, users in [*_declarations(), *resources]:
+        others = "".join(f"; {k}: {v}" for k, v in SCOPES[name].defaults.items()) if name in SCOPES else ""
+        if name != "resources":
+            lines.append(f"| `{name}` | {_default(field)}{others} | {users} | {field.description} |")
+    return "\n".join(lines) + "\n"
+
+
+def _declarations() -> Iterator[tuple[str, FieldInfo, str]]:
+    for name, field in RunSettings.model_fields.items():
+        algorithms = SCOPES[name].algorithms
+        yield name, field, "all" if algorithms == ALGORITHMS else ", ".join(algorithms)
+    for model in dict.fromkeys(OPERATORS.values()):
+        users = ", ".join(f"`{operator}`" for operator in OPERATORS if OPERATORS[operator] is model)
+        yield from ((name, field, users) for name, field in model.model_fields.items())
+    for whole in (Budget, SweepSettings):
+        yield from ((name, field, "the sweep") for name, field in whole.model_fields.items())
+
+
+def _properties(model: type[BaseModel]) -> dict[str, Any]:
+    return model.model_json_schema()["properties"]
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return ""
+    return field.default if isinstance(field.default, str) else json.dumps(field.default)

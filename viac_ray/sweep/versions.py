@@ -1,0 +1,31 @@
+"""The code and libraries that a result came from."""
+
+import platform
+from functools import cache
+from hashlib import sha256
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+_LIBRARIES = ("viac-ray", "ray", "torch", "numpy", "gymnasium", "shimmy", "dm_control", "mujoco")
+
+
+@cache
+def current_versions() -> dict[str, str]:
+    """`code` is a hash of this package's source, which tells apart commits that share a version."""
+    code = sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        code.update(path.read_bytes())
+    libraries = {name: _version(name) for name in _LIBRARIES}
+    return libraries | {"code": code.hexdigest()[:12], "python": platform.python_version()}
+
+
+def describe_changes(before: dict[str, str], now: dict[str, str]) -> str:
+    changed = [name for name in now if name in before and before[name] != now[name] and name != "from_step"]
+    return ", ".join(f"{name} {before[name]} -> {now[name]}" for name in changed)
+
+
+def _version(name: str) -> str:
+    try:
+        return version(name)
+    except PackageNotFoundError:  # Run from a source tree.
+        return "not installed"

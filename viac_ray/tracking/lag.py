@@ -1,0 +1,31 @@
+"""How far MLflow is behind storage, as the publisher last recorded it."""
+
+from collections.abc import Mapping
+
+from viac_ray.redact import redact
+from viac_ray.storage.files import Damaged
+from viac_ray.storage.sweep_folder import SweepFolder
+
+_RECORD = "mlflow.json"
+
+
+def record_progress(sweep: SweepFolder, uri: str, rows: Mapping[str, int], problem: str | None) -> None:
+    """`rows` has the step of each run's last published row."""
+    if sweep.lease.numbers():  # A write would bring back a folder that has vanished.
+        sweep.folder.write_record(
+            _RECORD, {"uri": redact(uri), "rows": rows, "problem": problem and redact(problem)}
+        )
+
+
+def describe_lag(sweep: SweepFolder, committed: Mapping[str, int], *, running: bool) -> str:
+    """Empty if MLflow has all of `committed`, the step of each run's last row."""
+    try:
+        record = sweep.folder.read_record(_RECORD)
+    except (FileNotFoundError, Damaged):
+        record = {"rows": {}, "problem": None}
+    behind = sum(step > record["rows"].get(id, -1) for id, step in committed.items())
+    if not behind and not record["problem"]:
+        return ""
+    problem = f" ({record['problem']})" if record["problem"] else ""
+    advice = "" if running else f" `viac sync {sweep.name}` catches up."
+    return f"MLflow is behind on {behind} runs{problem}.{advice}"
