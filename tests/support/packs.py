@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from viac_ray.agents.engine import Engine, build_agent
-from viac_ray.envs.make import load_task
 from viac_ray.runs import Run, resolve
 from viac_ray.settings import OPERATORS
 from viac_ray.training.pack import Pack
@@ -29,9 +27,7 @@ PAIRS = [
 def make_pack(*runs, workers=0, device="cpu", record=None, **settings):
     """Each run is a dict of its own seed and settings."""
     resolved = [Run(resolve(SMALL | settings | run)[0], run.get("seed", 0)) for run in runs or [{}]]
-    task = load_task(resolved[0].settings)
-    agent = build_agent(resolved, task.obs_size, task.low, task.high, device)
-    return Pack(Engine(agent, record), task, workers)
+    return Pack.of(resolved, device, workers, record)
 
 
 def results(pack):
@@ -46,11 +42,7 @@ def results(pack):
 
 
 def transplant(source, target, runs):
-    """Restores `target` from the given runs of `source`."""
-    snapshots = [source.snapshot(run) for run in runs]
-    for run, each in enumerate(snapshots):
-        target.engine.replay.write(run, each.oldest, each.transitions(each.oldest, each.step))
-    target.restore(source.step, [each.arrays for each in snapshots])
+    target.continue_from(source, runs)
     return target
 
 

@@ -1,4 +1,4 @@
-"""Small environments and operators with known answers, named in sweeps as `toys:Reach-v0`."""
+"""Small environments with known answers, named in sweeps as `toys:Reach-v0`."""
 
 import os
 import signal
@@ -17,7 +17,8 @@ class Reach(gym.Env):
     action_space = Box(np.float32([-1, 0]), np.float32([1, 4]))
 
     def __init__(self, delay=0.0):
-        self.delay = delay
+        # TOY_DELAY slows one launch down without changing its runs' ids.
+        self.delay = delay + float(os.environ.get("TOY_DELAY", 0))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -101,3 +102,23 @@ class Pixels(Reach):
 for toy in (Reach, Constant, Unreplayable, Faulty, Bandit, Pixels):
     gym.register(f"{toy.__name__}-v0", entry_point=f"toys:{toy.__name__}", max_episode_steps=20)
 gym.register("Endless-v0", entry_point="toys:Reach")
+
+
+def die_while_checkpointing(switch):
+    """Once `switch` exists, the next process to write a checkpoint's weights writes half and is killed."""
+    from viac_ray.storage.files import Folder
+
+    write = Folder.write
+
+    def sabotaged(folder, name, data, **options):
+        if name.startswith("state/") and switch.exists():
+            switch.unlink()
+            write(folder, name, data[: len(data) // 2])
+            os.kill(os.getpid(), signal.SIGKILL)
+        write(folder, name, data, **options)
+
+    Folder.write = sabotaged
+
+
+if "TOY_DIE_WHILE_CHECKPOINTING" in os.environ:
+    die_while_checkpointing(Path(os.environ["TOY_DIE_WHILE_CHECKPOINTING"]))

@@ -7,12 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from viac_ray.agents.engine import Engine
+from viac_ray.agents.engine import Engine, build_agent
+from viac_ray.agents.graphs import Recorder
 from viac_ray.envs.episodes import Ending, Episodes
 from viac_ray.envs.evaluation import Evaluated, evaluate
-from viac_ray.envs.make import Task
+from viac_ray.envs.make import Task, load_task
 from viac_ray.envs.pool import Pool
 from viac_ray.envs.slots import Fault
+from viac_ray.runs import Run
 from viac_ray.storage.run_folder import Arrays, Row
 from viac_ray.storage.run_writer import Snapshot
 
@@ -28,6 +30,16 @@ class Pack:
         self._last_row_step = -1
         self.before_evaluation: Callable[[], None] = lambda: None
         self._rate_from = (0, time.perf_counter())
+
+    @classmethod
+    def of(
+        cls, runs: Sequence[Run], device: str = "cpu", workers: int = 0, record: Recorder | None = None
+    ) -> "Pack":
+        """A pack outside RLlib, for checks and measurements."""
+        task = load_task(runs[0].settings)
+        return cls(
+            Engine(build_agent(runs, task.obs_size, task.low, task.high, device), record), task, workers
+        )
 
     @property
     def step(self) -> int:
@@ -102,6 +114,13 @@ class Pack:
         self.episodes.restore(part("episode."), endings)
         self._last_row_step = int(states[0]["last_row_step"])
         self._rate_from = (step, time.perf_counter())
+
+    def continue_from(self, other: "Pack", runs: Sequence[int]) -> None:
+        """Takes over the given runs of another pack, as a checkpoint would carry them."""
+        snapshots = [other.snapshot(run) for run in runs]
+        for run, each in enumerate(snapshots):
+            self.engine.replay.write(run, each.oldest, each.transitions(each.oldest, each.step))
+        self.restore(other.step, [each.arrays for each in snapshots])
 
     def close(self) -> None:
         self._pool.close()
