@@ -1,0 +1,72 @@
+"""The figures across tasks: interquartile mean, probability of improvement and performance profiles."""
+
+from textwrap import fill
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from viac_ray.report.figures import canvas
+from viac_ray.report.figures.canvas import Picture
+from viac_ray.report.figures.palette import Sheet
+from viac_ray.report.overall import THRESHOLDS, Overall
+from viac_ray.report.variants import Variant
+
+
+def draw_aggregates(overall: Overall, sheet: Sheet, suffix: str) -> Picture:
+    """`sheet` holds only variants of `overall`."""
+    columns = {"Interquartile mean score": overall.interquartile_means}
+    if sheet.keys() & overall.baselines.keys():
+        columns["Probability of beating the baseline"] = overall.improvement_probabilities
+    labels = [fill(_label(overall, variant), 44) for variant in sheet]
+    height = 1.2 + 0.1 * len(labels) + 0.2 * len(labels) * max(label.count("\n") + 1 for label in labels)
+    figure = Figure(figsize=(2.8 + 3.3 * len(columns), height), dpi=canvas.DPI, layout="constrained")
+    axes = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
+    for axis, (x_label, estimates) in zip(axes, columns.items(), strict=True):
+        for row, (variant, style) in enumerate(sheet.items()):
+            if variant in estimates:
+                value, low, high = estimates[variant]
+                axis.plot(
+                    [low, high],
+                    [row, row],
+                    color=style["color"],
+                    linewidth=7,
+                    alpha=0.55,
+                    solid_capstyle="butt",
+                )
+                axis.plot(value, row, "|", color="black", markersize=11, markeredgewidth=1.5, clip_on=False)
+        axis.set_xlabel(x_label)
+    axes[0].set_yticks(range(len(sheet)), labels)
+    axes[0].set_ylim(len(sheet) - 0.4, -0.6)
+    for axis in axes[1:]:
+        axis.set_xlim(0, 1)
+        axis.axvline(0.5, color="#777777", linestyle=":", linewidth=1)
+    note = _footnote(overall)
+    if any(label.endswith(canvas.DAGGER) for label in labels):
+        note += f"\n{canvas.DIVERGED_NOTE}"
+    figure.supxlabel(note, size=9)
+    return canvas.picture(figure, f"aggregates{suffix}", "Aggregate scores", overall.scale)
+
+
+def draw_profiles(overall: Overall, sheet: Sheet, suffix: str) -> Picture:
+    figure, (axis,) = canvas.panels([""], "Score", "Share of runs above the score")
+    figure.set_figwidth(7)
+    entries: dict[str, Artist] = {}
+    for variant, style in sheet.items():
+        share, low, high = overall.profile(variant)
+        axis.fill_between(THRESHOLDS, low, high, color=style["color"], alpha=0.12, linewidth=0)
+        axis.plot(THRESHOLDS, share, **style)
+        entries[_label(overall, variant)] = Line2D([], [], **style)
+    axis.set(xlim=(0, 1), ylim=(-0.02, 1.02), yticks=np.linspace(0, 1, 5))
+    canvas.add_legend(figure, entries, _footnote(overall))
+    caption = f"{overall.scale} The bands hold at one score at a time."
+    return canvas.picture(figure, f"profiles{suffix}", "Performance profiles", caption)
+
+
+def _label(overall: Overall, variant: Variant) -> str:
+    return canvas.with_seeds(variant.label, [task.groups[variant] for task in overall.tasks])
+
+
+def _footnote(overall: Overall) -> str:
+    return f"95% stratified bootstrap intervals; n seeds on each of {len(overall.tasks)} tasks."

@@ -1,0 +1,105 @@
+"""A final value against a numeric setting, one panel for each task: the paper's Figures 2 and 4."""
+
+from collections.abc import Iterator, Sequence
+from itertools import cycle
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from viac_ray.report.figures import canvas
+from viac_ray.report.figures.canvas import Picture
+from viac_ray.report.figures.palette import COLOURS, Style, baseline_styles, distinct_styles
+from viac_ray.report.groups import BIAS, RETURN
+from viac_ray.report.intervals import mean_and_band
+from viac_ray.report.options import Band
+from viac_ray.report.study import Study
+from viac_ray.report.variants import Variant, is_number
+
+Ladder = list[Variant]  # Variants that differ in one number alone, in its order.
+_FINALS = {RETURN: "return", BIAS: "bias"}
+
+
+def draw_sensitivities(study: Study, band: Band) -> Iterator[Picture]:
+    for name in dict.fromkeys(name for variant in study.variants for name in variant.shown):
+        ladders = _ladders(study.variants, name)
+        for page, start in enumerate(range(0, len(ladders), len(COLOURS))):
+            for metric in _FINALS:
+                suffix = f"_{page + 1}" if len(ladders) > len(COLOURS) else ""
+                if drawn := _draw(study, name, ladders[start : start + len(COLOURS)], metric, band, suffix):
+                    yield drawn
+
+
+def _ladders(variants: Sequence[Variant], name: str) -> list[Ladder]:
+    ladders: dict[str, Ladder] = {}
+    for variant in variants:
+        if is_number(variant.shown.get(name)) and name != "revision":
+            ladders.setdefault(variant.key_without(name), []).append(variant)
+    return [sorted(ladder, key=lambda v: v.shown[name]) for ladder in ladders.values() if len(ladder) > 1]
+
+
+def _draw(
+    study: Study, name: str, ladders: list[Ladder], metric: str, band: Band, suffix: str
+) -> Picture | None:
+    rungs = {variant for ladder in ladders for variant in ladder}
+    finals = {
+        task: {
+            v: seeds for v, group in task.groups.items() if np.isfinite(seeds := group.final(metric)).all()
+        }
+        for task in study.tasks
+    }
+    if not (finals := {task: own for task, own in finals.items() if rungs & own.keys()}):
+        return None
+    levels = {task.baselines.get(v) for task, own in finals.items() for v in rungs & own.keys()} - rungs
+    # A baseline on the ladder is one of its points; any other is a level line.
+    baselines = [variant for variant in study.variants if variant in levels]
+    level_styles = dict(zip(baselines, baseline_styles(len(baselines)), strict=True))
+    looks = zip(distinct_styles(len(ladders)), cycle("osD^vP"), strict=False)
+    ladder_styles: list[Style] = [style | {"marker": marker, "markersize": 4} for style, marker in looks]
+
+    y_label = f"Final {_FINALS[metric]}"
+    steps = {task.step for task in finals}
+    titles = [task.name + (f" (step {task.step:,})" if len(steps) > 1 else "") for task in finals]
+    figure, axes = canvas.panels(titles, name, y_label)
+    for axis, (task, own) in zip(axes, finals.items(), strict=True):
+        for variant in baselines:
+            if variant in own:
+                mean, low, high = map(float, mean_and_band(own[variant], band))
+                axis.axhline(mean, **level_styles[variant])
+                if np.isfinite(low):
+                    axis.axhspan(low, high, color=level_styles[variant]["color"], alpha=0.1, linewidth=0)
+        for ladder, style in zip(ladders, ladder_styles, strict=True):
+            if present := [variant for variant in ladder if variant in own]:
+                x = np.array([variant.shown[name] for variant in present])
+                means, lows, highs = np.array([mean_and_band(own[v], band) for v in present]).T
+                axis.errorbar(x, means, [means - lows, highs - means], capsize=2, elinewidth=1, **style)
+                for variant, point in zip(present, zip(x, means, strict=True), strict=True):
+                    if task.groups[variant].diverged:
+                        axis.annotate(canvas.DAGGER, point, xytext=(4, 3), textcoords="offset points")
+        if metric == BIAS:
+            canvas.fit_scale(axis, [np.array([own[v].mean()]) for v in own if v in rungs])
+        _place_ticks(axis, sorted({variant.shown[name] for variant in rungs}))
+
+    entries: dict[str, Artist] = {}
+    lines = [(v.label, [v], style) for v, style in level_styles.items()]
+    lines += [(each[0].label_without(name), each, s) for each, s in zip(ladders, ladder_styles, strict=True)]
+    for label, variants, style in lines:
+        if groups := [task.groups[v] for task, own in finals.items() for v in variants if v in own]:
+            entries[canvas.with_seeds(label, groups)] = Line2D([], [], **style)
+    when = f", at step {min(steps):,}" if len(steps) == 1 else ""
+    canvas.add_legend(figure, entries, f"Mean and {canvas.BAND_NAMES[band]} over n seeds{when}.")
+    stem = f"final_{_FINALS[metric]}_by_{name}{suffix}"
+    return canvas.picture(figure, stem, f"{y_label} against {name}", "The mean of the last five evaluations.")
+
+
+def _place_ticks(axis: Axes, values: list[float]) -> None:
+    positive = [value for value in values if value > 0]
+    spread_out = len(positive) > 1 and positive[-1] >= 10 * positive[0]
+    if spread_out:
+        axis.set_xscale("symlog", linthresh=positive[0], linscale=0.3)  # Not "log": 0 may be a value.
+        axis.xaxis.set_minor_locator(NullLocator())
+    if spread_out or len(values) <= 4 or all(isinstance(value, int) for value in values):
+        axis.set_xticks(values[:: -(-len(values) // 7)])
+    axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

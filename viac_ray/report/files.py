@@ -1,0 +1,61 @@
+"""Writes a report's folder: the page, each figure as PNG and PDF, and each table as CSV and LaTeX."""
+
+import base64
+import re
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+
+from viac_ray.report.build import Report
+from viac_ray.report.table import DAGGER, NOTHING, Table
+from viac_ray.storage.spreadsheet import write_csv
+
+PAGE = "index.html"
+_OUR_LINK = re.compile(r'<a download href="((?:figures|tables)/\w+\.(?:png|pdf|csv|tex))"')
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    # Bare, these would be read as an argument of the line break before them.
+    | {"[": "{[}", "]": "{]}", "*": "{*}"}
+    | {"±": r"$\pm$", DAGGER: r"\dag{}", NOTHING: "--", "\n": " ", "\r": " "}
+)
+
+
+def write_report(report: Report, folder: Path) -> Path:
+    """Returns the page. An earlier report's figures and tables are removed, lest they pass for new ones."""
+    templates = _templates()
+    page = folder / PAGE
+    for name in _OUR_LINK.findall(page.read_text("utf-8", "replace")) if page.exists() else []:
+        (folder / name).unlink(missing_ok=True)
+    for kind in ("figures", "tables"):
+        (folder / kind).mkdir(parents=True, exist_ok=True)
+    for part in (part for parts in report.sections.values() for part in parts):
+        if isinstance(part, Table):
+            write_csv(pd.DataFrame(part.records), folder / f"tables/{part.name}.csv")
+            latex = templates.get_template("table.tex").render(table=part)
+            (folder / f"tables/{part.name}.tex").write_text(latex, "utf-8")
+        else:
+            (folder / f"figures/{part.name}.png").write_bytes(part.png)
+            (folder / f"figures/{part.name}.pdf").write_bytes(part.pdf)
+    page.write_text(templates.get_template("page.html").render(report=report), "utf-8")
+    return page
+
+
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("viac_ray.report"),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    templates.filters["base64"] = lambda data: base64.b64encode(data).decode()
+    templates.filters["latex"] = _as_latex
+    return templates
+
+
+def _as_latex(text: str) -> str:
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text.translate(_LATEX))
