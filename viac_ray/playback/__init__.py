@@ -1,0 +1,1 @@
+"""Trained policies, outside training: load, evaluate and film them. Needs no Ray."""

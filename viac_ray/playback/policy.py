@@ -1,0 +1,108 @@
+"""A stored policy as a function from observation to action."""
+
+import json
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from viac_ray.agents.noise import Noise
+from viac_ray.agents.policies import POLICIES, Shape
+from viac_ray.envs.make import Task, load_task
+from viac_ray.errors import UserError, one_line
+from viac_ray.runs import Run
+from viac_ray.storage.files import FORMAT, Damaged
+from viac_ray.storage.sweep_folder import SweepFolder
+
+# The weight that meets the observation: the actor's first, but for TD7, which embeds it first.
+_FIRST_WEIGHT = {"td3": "actor.0.weight0", "sac": "actor.0.weight0", "td7": "embed.weight0"}
+
+
+class TrainedPolicy:
+    """Call it on an observation for the deterministic action. `run` and `step` say where it came from."""
+
+    def __init__(self, policy_file: bytes) -> None:
+        weights = safetensors.torch.load(policy_file)
+        # safetensors reads metadata only from a path. Its header is a length, then that much JSON.
+        header = json.loads(policy_file[8 : 8 + int.from_bytes(policy_file[:8], "little")])
+        about = {key: json.loads(value) for key, value in header["__metadata__"].items()}
+        if about["format"] > FORMAT:
+            raise UserError("This policy was written by a newer viac-ray. Upgrade to read it.")
+        self.run, self.step = Run(about["settings"], about["seed"]), about["step"]
+        settings = self.run.settings
+        self.obs_size = weights[_FIRST_WEIGHT[settings["algorithm"]]].shape[-1]
+        low, high = (tuple(weights[bound].ravel().tolist()) for bound in ("low", "high"))
+        shape = Shape(self.obs_size, low, high, (settings["hidden_size"],) * settings["hidden_layers"])
+        self._network = POLICIES[settings["algorithm"]](
+            Noise([0], torch.zeros(1, 1, dtype=torch.int64)), shape
+        )
+        self._network.load_state_dict({name: weight[None] for name, weight in weights.items()})
+
+    @torch.no_grad()
+    def __call__(self, observation: Any) -> np.ndarray:
+        """Takes an observation as the environment gives it, or flat ones as `[..., obs]`."""
+        flat = self._flatten(observation)
+        actions = self._network(torch.tensor(flat, dtype=torch.float32).reshape(1, -1, self.obs_size))
+        return actions.numpy().reshape(*flat.shape[:-1], -1)
+
+    @cached_property
+    def task(self) -> Task:
+        """`task.make()` builds the environment that it was trained on."""
+        task = load_task(self.run.settings)
+        if (task.obs_size, task.action_size) != (self.obs_size, self._network.low.numel()):
+            raise UserError(
+                f"{self.run.settings['env']} has changed its sizes since this policy was trained."
+            )
+        return task
+
+    @cached_property
+    def _space(self) -> gym.Space:
+        with self.task.make() as env:
+            return env.observation_space
+
+    def _flatten(self, observation: Any) -> np.ndarray:
+        if isinstance(observation, np.ndarray | list) and np.shape(observation)[-1:] == (self.obs_size,):
+            return np.asarray(observation)
+        # By the space, as in training: dm_control's observations come in another order than its keys.
+        flat = np.asarray(gym.spaces.flatten(self._space, observation))
+        if flat.shape != (self.obs_size,):
+            raise ValueError(f"This policy observes {self.obs_size} numbers, but was given {flat.size}.")
+        return flat
+
+
+def load_policy(
+    source: str | os.PathLike[str], run: str | None = None, storage: str | os.PathLike[str] | None = None
+) -> TrainedPolicy:
+    """The policy at a run's last checkpoint, or the one in a `policy.safetensors` file.
+
+    `source` is a sweep's name, with `run` a run's name or the start of its id; or else the file's path.
+    """
+    if run is not None:
+        return TrainedPolicy(_stored_policy(SweepFolder.existing(os.fspath(source), storage), run))
+    try:
+        return TrainedPolicy(Path(source).expanduser().read_bytes())
+    except OSError as error:
+        raise UserError(
+            f"Cannot read {source} ({error.strerror}). Give a policy.safetensors, or a sweep and a run."
+        ) from None
+    except (SafetensorError, KeyError, json.JSONDecodeError, RuntimeError) as error:
+        raise UserError(f"{source} is not a viac-ray policy ({one_line(error)}).") from None
+
+
+def _stored_policy(sweep: SweepFolder, text: str) -> bytes:
+    run = sweep.find_run(text)
+    sweep.last_launch().make_importable()
+    folder = sweep.run(run)
+    while (commit := folder.latest()).checkpoints:
+        try:
+            return folder.policy_file(run, commit)
+        except Damaged as damage:
+            if folder.latest() == commit:  # Else training has just replaced the checkpoint.
+                raise UserError(f"{run.name} has no policy, as {damage}.") from None
+    raise UserError(f"{run.name} has no checkpoint yet.")
