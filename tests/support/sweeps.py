@@ -106,7 +106,7 @@ class User:
 
     def export(self, *options):
         self.run("export", "s", "--out", "out.csv", *options)
-        return pd.read_csv(self.folder / "out.csv", float_precision="round_trip", dtype={"run": str})
+        return pd.read_csv(self.folder / "out.csv", dtype={"run": str})
 
     def processes(self):
         """Ray overwrites its workers' environment with their titles, so those are found as descendants."""

@@ -1,0 +1,38 @@
+"""Puts runs in storage without training them."""
+
+import numpy as np
+
+from viac_ray.settings import SweepSettings
+from viac_ray.storage.files import Folder
+from viac_ray.storage.lease import Lease
+from viac_ray.storage.run_writer import RunWriter, Snapshot
+from viac_ray.storage.sweep_folder import Launch, SweepFolder
+
+
+def store_launch(storage, runs, name="s", code=None):
+    sweep = SweepFolder(Folder.at(storage), name)
+    with Lease(sweep.lease, "test") as number:
+        sweep.save_launch(number, Launch(runs, SweepSettings(name=name).model_dump(), code=code or {}))
+    return sweep
+
+
+def row(step, value=None):
+    return {
+        "step": step,
+        "time": 1000 + step,
+        "metrics": {"eval/return_mean": step / 3 if value is None else value},
+    }
+
+
+def snapshot(step, capacity=10**9):
+    """Each transition holds its own step."""
+    arrays = {"agent.policy.weight": np.array([step], np.float32)}
+    return Snapshot(
+        step, step, arrays, max(step - capacity, 0), lambda a, b: np.arange(a, b, dtype=np.float32)[:, None]
+    )
+
+
+def store_progress(sweep, run, steps, state="finished", **changes):
+    writer = RunWriter(sweep.run(run))
+    writer.record([row(step) for step in steps], snapshot(steps[-1]), state=state, attempt=1, **changes)
+    return writer

@@ -1,0 +1,80 @@
+"""Results must never outlive, unnoticed, the code that made them."""
+
+import importlib
+import secrets
+import sys
+
+import pytest
+from stored import store_launch, store_progress
+
+from viac_ray.errors import UserError
+from viac_ray.storage.sweep_folder import Launch
+from viac_ray.sweep import user_code
+from viac_ray.sweep.grid import expand
+from viac_ray.sweep.plan import make_plan
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A package whose environment is registered in one module, defined in another, and tuned in a third."""
+    name = f"lab_{secrets.token_hex(4)}"
+    package = tmp_path / name
+    package.mkdir()
+    (package / "__init__.py").write_text(
+        f"import gymnasium\ngymnasium.register('{name}-v0', '{name}.robot:Robot', max_episode_steps=5)\n"
+    )
+    (package / "robot.py").write_text(
+        "import numpy\nfrom . import constants\nfrom toys import Reach as Robot\n"
+    )
+    (package / "constants.py").write_text("MASS = 1\n")
+    (package / "plots.py").write_text("")
+    monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
+    importlib.import_module(name)
+    return package
+
+
+def launch_of(package, **settings):
+    return Launch(expand({"env": f"{package.name}:{package.name}-v0", "steps": 10} | settings), {"name": "s"})
+
+
+def first_launch(tmp_path, package):
+    runs = launch_of(package).runs
+    return store_launch(tmp_path / "storage", runs, code=user_code.fingerprints(runs)), runs[0]
+
+
+def test_the_users_modules_are_followed_and_libraries_are_not(project):
+    (modules,) = user_code.fingerprints(launch_of(project).runs).values()
+    assert set(modules) == {project.name, f"{project.name}.robot", f"{project.name}.constants", "toys"}
+
+
+def test_an_edit_is_refused_until_it_is_declared(tmp_path, project):
+    sweep, run = first_launch(tmp_path, project)
+    store_progress(sweep, run, [0, 10])
+    (project / "plots.py").write_text("unrelated = True\n")
+    (project / "constants.py").write_bytes(b"MASS = 1\r\n")
+    assert make_plan(sweep, launch_of(project)).waiting == []
+
+    (project / "constants.py").write_text("MASS = 2\n")
+    for launch in (launch_of(project), launch_of(project, seeds=[7])):
+        with pytest.raises(
+            UserError, match=r"constants\.\nSet `revision: 2` for new runs, or pass --same-code"
+        ):
+            make_plan(sweep, launch)
+    assert make_plan(sweep, launch_of(project), same_code=True).waiting == []
+    revised = make_plan(sweep, launch_of(project, revision=2))
+    assert [each.run.id != run.id for each in revised.waiting] == [True]
+    sweep.save_launch(2, revised.launch)
+    with pytest.raises(UserError, match="revision: 3"):
+        make_plan(sweep, launch_of(project))
+
+
+def test_code_that_made_no_result_may_be_fixed_freely(tmp_path, project):
+    sweep, _ = first_launch(tmp_path, project)
+    (project / "constants.py").write_text("MASS = 2\n")
+    assert len(make_plan(sweep, launch_of(project)).waiting) == 1
+
+
+def test_a_change_of_library_versions_is_shown(tmp_path, project):
+    sweep, run = first_launch(tmp_path, project)
+    store_progress(sweep, run, [0, 5], state="stopped", versions=[{"mujoco": "1.0", "from_step": 0}])
+    assert any("mujoco 1.0 -> " in note for note in make_plan(sweep, launch_of(project)).notes)

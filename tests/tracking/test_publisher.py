@@ -1,0 +1,166 @@
+import shutil
+import socket
+from types import SimpleNamespace
+
+import pytest
+from command import viac
+from mlflow import MlflowClient
+from stored import store_launch, store_progress
+from sweeps import in_mlflow
+
+from viac_ray.cli import afterwards
+from viac_ray.storage.files import Folder
+from viac_ray.sweep.grid import expand
+from viac_ray.tracking import location
+from viac_ray.tracking.background import BackgroundPublisher
+from viac_ray.tracking.publisher import Deleted, Publisher
+
+RUNS = expand({"env": "toy", "expectile": 0.7, "hidden_size": 8, "seeds": 2, "steps": 1500})
+
+
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
+    location.connect(f"sqlite:///{path}")
+    return path
+
+
+@pytest.fixture
+def uri(tmp_path, empty_database, monkeypatch):
+    monkeypatch.setattr(afterwards, "after_sweep", lambda *_: None)
+    return f"sqlite:///{shutil.copy(empty_database, tmp_path)}"
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    sweep = store_launch(tmp_path, RUNS)
+    store_progress(sweep, RUNS[0], range(1501), versions=[{"mujoco": "4.2.0", "from_step": 0}])
+    store_progress(sweep, RUNS[1], range(10), state="running")
+    return sweep
+
+
+def expected_points(last_of_second=9):
+    steps = {RUNS[0].id: 1500, RUNS[1].id: last_of_second}
+    return sorted(
+        (id, "eval/return_mean", step, step / 3) for id, last in steps.items() for step in range(last + 1)
+    )
+
+
+def test_each_run_is_one_named_mlflow_run_with_params_tags_curves_and_policy(sweep, uri):
+    Publisher(sweep, uri).publish()
+    runs, points = in_mlflow(uri)
+    finished, lost = (runs[run.id] for run in RUNS)
+    assert points == expected_points()
+    assert (finished.info.run_name, finished.info.status, lost.info.status) == (
+        "toy td3 expectile=0.7 seed=0",
+        "FINISHED",
+        "KILLED",
+    )
+    assert finished.data.params.items() >= {"expectile": "0.7", "seed": "0", "gamma": "0.99"}.items()
+    assert (
+        finished.data.tags["viac.group"]
+        == lost.data.tags["viac.group"]
+        == "toy td3 expectile=0.7 hidden_size=8"
+    )
+    assert finished.data.tags["viac.version.mujoco"] == "4.2.0"
+    listed = [
+        [file.path for file in MlflowClient(uri).list_artifacts(run.info.run_id, "policy")]
+        for run in (finished, lost)
+    ]
+    assert listed == [["policy/policy.safetensors"], []]
+
+
+@pytest.mark.parametrize("lost_reply", range(8))
+def test_a_reply_lost_at_any_point_leaves_no_duplicate_and_no_gap(sweep, uri, lost_reply):
+    publisher, calls = Publisher(sweep, uri), iter(range(99))
+
+    def unreliable(method):
+        def call(*args, **kwargs):
+            result = method(*args, **kwargs)
+            if next(calls) == lost_reply:
+                raise TimeoutError
+            return result
+
+        return call
+
+    for name in ("create_run", "log_batch", "log_artifact", "set_terminated"):
+        setattr(publisher.client, name, unreliable(getattr(publisher.client, name)))
+    with pytest.raises(TimeoutError):
+        publisher.publish()
+    store_progress(sweep, RUNS[1], range(10, 20), state="stopped")
+    Publisher(sweep, uri).publish()
+    runs, points = in_mlflow(uri)
+    assert points == expected_points(19)
+    assert [(runs[run.id].info.status, runs[run.id].data.params["seed"]) for run in RUNS] == [
+        ("FINISHED", "0"),
+        ("KILLED", "1"),
+    ]
+
+
+def test_what_was_deleted_in_mlflow_is_reported_and_sync_restores_it(sweep, uri, tmp_path):
+    publisher = Publisher(sweep, uri)
+    publisher.publish()
+    client, sync = publisher.client, ["sync", "s", "--storage", tmp_path]
+    client.delete_run(in_mlflow(uri)[0][RUNS[1].id].info.run_id)
+    store_progress(sweep, RUNS[1], range(10, 20), state="stopped")
+    publisher = Publisher(sweep, uri)
+    publisher.publish()
+    assert publisher.problems == {
+        RUNS[1].id: f"run {RUNS[1].id} was deleted in MLflow; `viac sync s` restores it"
+    }
+    assert "Restored toy td3" in viac(*sync)
+    client.delete_experiment(publisher.experiment_id)
+    with pytest.raises(Deleted, match="viac sync s"):
+        Publisher(sweep, uri)
+    assert "Restored the experiment s" in viac(*sync)
+    assert in_mlflow(uri)[1] == expected_points(19)
+
+
+def test_sync_publishes_to_another_server_and_status_shows_the_lag(sweep, uri, tmp_path, empty_database):
+    common = ["s", "--storage", tmp_path]
+    assert "MLflow is behind on 2 runs. `viac sync s`" in viac("status", *common)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        refusal = viac(
+            "sync", *common, "--tracking-uri", f"http://me:secret@127.0.0.1:{closed.getsockname()[1]}", code=2
+        )
+    assert "Nothing is lost" in refusal and "secret" not in refusal
+    other = f"sqlite:///{shutil.copy(empty_database, tmp_path / 'other.db')}"
+    for each in (uri, other):
+        viac("sync", *common, "--tracking-uri", each)
+        assert in_mlflow(each)[1] == expected_points()
+    assert "MLflow" not in viac("status", *common)
+
+
+def test_a_run_trained_again_from_scratch_is_not_spliced_onto_its_old_curve(sweep, uri):
+    Publisher(sweep, uri).publish()
+    shutil.rmtree(str(sweep.run(RUNS[1]).folder))
+    store_progress(sweep, RUNS[1], [0, 20], state="stopped")
+    publisher = Publisher(sweep, uri)
+    publisher.publish()
+    found = publisher.client.search_runs([publisher.experiment_id], f"tags.`viac.run_id` = '{RUNS[1].id}'")
+    lengths = [len(publisher.client.get_metric_history(run.info.run_id, "eval/return_mean")) for run in found]
+    assert sorted(lengths) == [2, 10]
+
+
+def test_a_server_that_never_answers_blocks_neither_training_nor_stopping(sweep):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        publisher = BackgroundPublisher(sweep, f"http://127.0.0.1:{silent.getsockname()[1]}")
+        with silent.accept()[0]:
+            publisher.notify([RUNS[0].id] * 100_000)
+            publisher.finish(hurry=lambda: True, say=print)
+    assert publisher._process.returncode == -9
+
+
+def test_the_default_database_is_never_on_a_network_disk(tmp_path, monkeypatch):
+    mounts = [
+        SimpleNamespace(mountpoint="/", fstype="ext4"),
+        SimpleNamespace(mountpoint=str(tmp_path / "nfs"), fstype="nfs4"),
+    ]
+    monkeypatch.setattr(location.psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
+    assert location.tracking_uri(Folder.at(tmp_path / "disk")) == f"sqlite:///{tmp_path}/disk/mlflow.db"
+    for storage in (tmp_path / "nfs/runs", "s3://bucket/runs"):
+        assert location.tracking_uri(Folder.at(storage)).startswith(f"sqlite:///{tmp_path}/state/viac-ray/")
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "nfs/home"))
+    assert location.tracking_uri(Folder.at(tmp_path / "nfs/runs")).startswith("sqlite:////var/tmp/")
