@@ -97,8 +97,8 @@ def coverage(draw: Callable[[tuple[int, ...]], np.ndarray], seeds: int) -> dict[
         "profile": lambda: holds(partial(aggregates.performance_profile, thresholds=np.zeros(1)), 1, 0.5),
     }
     _, low, high = mean_and_band(draw((seeds, TRIALS)), "bootstrap")
-    shares = {name: np.mean([trial() for _ in range(TRIALS)]) for name, trial in trials.items()}
-    return shares | {"band": np.mean((low <= 0) & (high >= 0))}
+    shares = {name: sum(trial() for _ in range(TRIALS)) / TRIALS for name, trial in trials.items()}
+    return shares | {"band": float(np.mean((low <= 0) & (high >= 0)))}
 
 
 def print_coverage() -> None:

@@ -60,8 +60,15 @@ def test_the_bootstrap_is_seeded_and_draws_within_each_task():
     first, second = (aggregates.with_interval(aggregates.interquartile_mean, scores) for _ in range(2))
     assert first == second
     assert first.low < first.value < first.high
-    apart = aggregates.with_interval(aggregates.interquartile_mean, [np.zeros(6), np.ones(6)])
-    assert apart == pytest.approx((0.5, 0.5, 0.5))
+    apart = aggregates.with_interval(aggregates.interquartile_mean, [scores[0], scores[1] + 100])
+    assert 49 < apart.low < apart.high < 52
+
+
+def test_a_clean_sweep_of_few_seeds_is_not_given_as_certain():
+    ours, theirs = np.random.default_rng(0).random((2, 3, 5))
+    found = aggregates.with_interval(aggregates.probability_of_improvement, [*ours + 1, *theirs])
+    assert found.value == 1
+    assert np.isnan([found.low, found.high]).all()
 
 
 def test_bands_are_standard_errors():

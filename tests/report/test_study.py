@@ -33,6 +33,8 @@ def test_final_is_the_mean_of_the_last_five_evaluations_and_at_step_moves_it(mad
     assert finals(made_up.study()) == {"TD3": [80]}
     assert finals(made_up.study(at_step=60)) == finals(made_up.study(at_step=69)) == {"TD3": [40]}
     assert finals(made_up.study(at_step=20)) == {"TD3": [10]}
+    assert "include the one at step 0" in notes(made_up, at_step=40)
+    assert notes(made_up, at_step=50) == ""
     for impossible in (5, 110):
         with pytest.raises(UserError, match="furthest is at step 100"):
             made_up.study(at_step=impossible)

@@ -58,4 +58,8 @@ def with_interval(statistic: Callable[[Scores], np.ndarray], scores: Scores) -> 
         method="percentile",
         rng=BOOTSTRAP_SEED,
     )
-    return widened(value, result.confidence_interval.low, result.confidence_interval.high, seeds)
+    low, high = result.confidence_interval
+    # As when every run beats every baseline run: the bootstrap then sees no doubt, though there is some.
+    if np.allclose(low, high, rtol=0, atol=1e-12):
+        return without_interval(value)
+    return widened(value, low, high, seeds)

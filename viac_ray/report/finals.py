@@ -81,7 +81,8 @@ def overall_table(overall: Overall) -> Table:
         "across_tasks",
         "Scores across tasks",
         f"{overall.scale} Tasks weigh equally. The mean gains' 95% intervals hold together; those of the "
-        "interquartile mean (IQM) and of the probability of improvement hold one at a time.",
+        "interquartile mean (IQM) and of the probability of improvement hold one at a time, and are left "
+        "out if resampling the seeds changes nothing.",
         [record(variant) for variant in overall.variants],
         {
             "Setting": text("setting"),

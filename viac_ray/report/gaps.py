@@ -8,14 +8,17 @@ from viac_ray.report.overall import Overall
 from viac_ray.report.sources import Sources
 from viac_ray.report.study import Study, Task
 from viac_ray.report.table import Record, Table, formatted, text
+from viac_ray.runs import short_groups
 from viac_ray.storage.results import Curves
 
 
 def gaps_table(study: Study) -> Table:
+    names = short_groups(each.run for each in study.runs)
+
     def record(run: Curves) -> Record:
         return {
             "run": run.run.id,
-            "name": redact(run.run.name),
+            "name": redact(f"{names[run.run.id]} seed={run.run.seed}"),
             "state": run.state,
             "last_evaluation": last_evaluation(run) if last_evaluation(run) >= 0 else None,
             "budget": run.run.steps,
@@ -62,6 +65,8 @@ def cautions(study: Study, overall: Overall | None, sources: Sources) -> list[st
         notes.append(f"Left out for want of evaluations: {left_out:,} of {len(study.runs):,} runs.")
     if study.at_step is None:
         notes += _held_back(study)
+    if young := [t.name for t in study.tasks if any(0 in group.final_steps for group in t.groups.values())]:
+        notes.append(f"With so few evaluations, final values include the one at step 0: {_some(young)}.")
     if diverged := sum(len(group.diverged) for task in study.tasks for group in task.groups.values()):
         notes.append(f"Runs that diverged before the compared step, and keep their last score: {diverged:,}.")
     components = Counter(record["component"] for record in versions_table(study, sources).records)
