@@ -23,7 +23,7 @@ class RecordedNoise:
     def __init__(self, trace, agent):
         self.trace, self.updates = trace, agent.updates
 
-    def normal(self, name, *shape):
+    def normal_for_actions(self, name, *shape):
         return self.trace[f"noise/{int(self.updates)}/{name}"].clone().view(1, *shape)
 
 

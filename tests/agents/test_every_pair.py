@@ -4,8 +4,6 @@ import pytest
 import torch
 from packs import PAIRS, assert_same_state, make_pack, results, transplant
 
-from viac_ray.agents.tape import record_tape
-
 pytestmark = pytest.mark.parametrize(("algorithm", "operator"), PAIRS)
 DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 RUNS = [{"seed": 3, "expectile": 0.6}, {"seed": 4, "expectile": 0.9}, {"seed": 5, "expectile": 0.7}]
@@ -69,10 +67,11 @@ def test_resume_is_exact_mid_episode_mid_burst_and_after_the_buffer_wraps(algori
 
 def test_updating_acting_and_evaluating_are_safe_to_capture(algorithm, operator):
     eager = make_pack(*RUNS[:2], algorithm=algorithm, operator=operator)
-    replayed = make_pack(*RUNS[:2], algorithm=algorithm, operator=operator, record=record_tape)
+    replayed = make_pack(*RUNS[:2], algorithm=algorithm, operator=operator)
+    eager.engine.record = None
     for each in (eager, replayed):
         each.advance(40)
-    assert len(replayed.engine._graphs) >= 5
+    assert len(replayed.engine._graphs) >= 5 and not eager.engine._graphs
     assert results(replayed) == results(eager)
     assert_same_state(replayed.snapshot(1), eager.snapshot(1))
 

@@ -7,11 +7,11 @@ import torch
 from packs import assert_same_state, make_pack
 
 from viac_ray.agents.graphs import ReplayMismatch, capture, record_cuda_graph
-from viac_ray.agents.tape import record_tape
+from viac_ray.agents.tape import TapeRecorder
 
 RECORDERS = pytest.mark.parametrize(
     ("device", "record"),
-    [("cpu", record_tape), pytest.param("cuda", record_cuda_graph, marks=pytest.mark.gpu)],
+    [("cpu", TapeRecorder()), pytest.param("cuda", record_cuda_graph, marks=pytest.mark.gpu)],
 )
 
 
@@ -46,7 +46,7 @@ def test_a_baked_in_python_value_is_caught_even_beside_a_diverged_run(device, re
 def test_what_a_graph_cannot_hold_is_named(unsafe, named):
     x = torch.ones(2, 1)
     with pytest.raises(ReplayMismatch, match=named):
-        capture(lambda: unsafe(x), {"x": x}, record_tape)
+        capture(lambda: unsafe(x), {"x": x}, TapeRecorder())
 
 
 @pytest.mark.gpu

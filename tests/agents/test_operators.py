@@ -123,7 +123,7 @@ def test_policy_gradient_matches_a_plain_torch_version_and_discards_its_copies(i
         adam.zero_grad()
         (-agent.target_critics.at(obs)(copy(obs))[:, 0].mean()).backward()
         adam.step()
-    noise = (0.2 * agent.noise.normal("target", 16, 2)).clamp(-0.5, 0.5) * copy.scale
+    noise = (0.2 * agent.noise.normal_for_actions("target", 16, 2)).clamp(-0.5, 0.5) * copy.scale
     action = (copy(batch.next_obs) + noise).clamp(copy.low, copy.high)
     expected = batch.reward + 0.5 * agent.target_critics.at(batch.next_obs)(action).amin(1)
 
@@ -140,7 +140,7 @@ def test_sac_best_of_n_takes_the_best_q_and_the_mean_entropy_bonus():
     pack.advance(22)
     agent = pack.engine.agent
     batch = pack.engine.replay.sample(agent.noise, 16)
-    noises = agent.noise.normal("candidates", 3, 16, 2).unbind(1)
+    noises = agent.noise.normal_for_actions("candidates", 3 * 16, 2).chunk(3, 1)
     actions, log_pis = zip(
         *(agent.policy.sample(*agent.policy.gaussian(batch.next_obs), z) for z in noises), strict=True
     )

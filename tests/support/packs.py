@@ -24,10 +24,10 @@ PAIRS = [
 ]
 
 
-def make_pack(*runs, workers=0, device="cpu", record=None, **settings):
+def make_pack(*runs, workers=0, device="cpu", **settings):
     """Each run is a dict of its own seed and settings."""
     resolved = [Run(resolve(SMALL | settings | run)[0], run.get("seed", 0)) for run in runs or [{}]]
-    return Pack.of(resolved, device, workers, record)
+    return Pack.of(resolved, device, workers)
 
 
 def results(pack):

@@ -27,6 +27,9 @@ class Reach(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), action
+        if tally := os.environ.get("TOY_TALLY"):  # A file for each process, with a byte for each step.
+            with Path(tally, str(os.getpid())).open("a") as file:
+                file.write(".")
         time.sleep(self.delay)
         reward = -np.abs((action - [0, 2]) / [1, 2] - self.obs).mean()
         self.obs = np.clip(0.5 * self.obs + self.np_random.uniform(-0.7, 0.7, 2), -0.8, 0.8)

@@ -1,21 +1,23 @@
-"""An agent and its replay on a device, behind NumPy arrays. On a GPU, each call replays a CUDA graph."""
+"""An agent and its replay on a device, behind NumPy arrays. Each call replays a graph, recorded at its first use."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from viac_ray.agents.agent import Agent
-from viac_ray.agents.graphs import Function, Recorder, capture, record_cuda_graph
+from viac_ray.agents.graphs import Function, Recorder, ReplayMismatch, capture, record_cuda_graph
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.policies import Shape
 from viac_ray.agents.replay import Replay
 from viac_ray.agents.sac import SACAgent
+from viac_ray.agents.tape import TapeRecorder
 from viac_ray.agents.td3 import TD3Agent
 from viac_ray.agents.td7 import TD7Agent
 from viac_ray.runs import Run, value_of
+from viac_ray.settings import OPERATORS
 
 AGENTS: dict[str, Callable[..., Agent]] = {"td3": TD3Agent, "sac": SACAgent, "td7": TD7Agent}
 
@@ -26,6 +28,11 @@ def build_agent(
     settings = runs[0].settings
     shape = Shape(obs_size, low, high, (settings["hidden_size"],) * settings["hidden_layers"])
     return AGENTS[settings["algorithm"]](runs, shape, torch.device(device))
+
+
+def _attributes(operator: nn.Module) -> dict[str, object]:
+    """A replay runs no Python, so an assignment would happen once, and the guard might not see it matter."""
+    return vars(operator) | dict(operator.named_buffers())
 
 
 class _Inlet:
@@ -41,13 +48,15 @@ class _Inlet:
 
 
 class Engine:
-    def __init__(self, agent: Agent, record: Recorder | None = None) -> None:
+    def __init__(self, agent: Agent) -> None:
         self.agent, self.device = agent, agent.updates.device
         self.updates = 0
         settings, shape, runs = agent.settings, agent.shape, len(agent.runs)
         capacity = min(settings.buffer_size, agent.runs[0].steps or settings.buffer_size)
         self.replay = Replay(runs, capacity, shape.obs_size, shape.action_size, self.device)
-        self._record = record or (record_cuda_graph if self.device.type == "cuda" else None)
+        # On a CPU the gain is too small to hold a user's operator to the rules of capture.
+        on_cpu = TapeRecorder() if settings.operator in OPERATORS else None
+        self.record: Recorder | None = record_cuda_graph if self.device.type == "cuda" else on_cpu
         self._graphs: dict[Hashable, Function] = {}
         seeds = [run.seed for run in agent.runs]
 
@@ -132,11 +141,17 @@ class Engine:
             matmul.fp32_precision = precision
 
     def _run(self, key: Hashable, function: Function) -> None:
-        if self._record is None:
+        if self.record is None:
             return function()
         if key not in self._graphs:
             outputs = {"action": self._action, "evaluation action": self._action_and_bonus}
-            self._graphs[key] = capture(function, self.agent.state_dict() | outputs, self._record)
+            before = _attributes(self.agent.operator)
+            self._graphs[key] = capture(function, self.agent.state_dict() | outputs, self.record)
+            for name, value in _attributes(self.agent.operator).items():
+                if name not in before or before[name] is not value:
+                    raise ReplayMismatch(
+                        f"the operator assigns to `self.{name}`; change a self.state() in place"
+                    )
         return self._graphs[key]()
 
     @torch.no_grad()

@@ -18,6 +18,11 @@ class Samples(NamedTuple):
     bonus: Tensor  # [run, count, batch]: -alpha * log_pi for SAC, else 0
 
 
+def tile(x: Tensor, count: int) -> Tensor:
+    """From `[run, batch, feature]` to `[run, count * batch, feature]`, with the batch last in memory."""
+    return x if count == 1 else x.mT.repeat(1, 1, count).mT
+
+
 class NextState(ABC):
     def __init__(self, batch: Batch, target_q: QFunction) -> None:
         self.batch = batch
@@ -30,9 +35,9 @@ class NextState(ABC):
     def q(self, action: Tensor) -> Tensor:
         """The smaller target critic: `[run, count, batch, action]` to `[run, count, batch]`."""
         size = action.shape[2]
-        chunks = action.split(max(COLUMNS_AT_ONCE // size, 1), dim=1)
-        values = [self._target_q(chunk.flatten(1, 2)).amin(1) for chunk in chunks]
-        return torch.cat(values, dim=1).unflatten(1, (-1, size))
+        chunks = action.flatten(1, 2).split(max(COLUMNS_AT_ONCE // size, 1) * size, dim=1)
+        values = [self._target_q(chunk).amin(1) for chunk in chunks]
+        return (torch.cat(values, dim=1) if len(values) > 1 else values[0]).view(action.shape[:-1])
 
     def values(self, count: int = 1) -> Tensor:
         """The baseline's bootstrap value for each of `count` sampled actions, `[run, count, batch]`."""

@@ -29,14 +29,18 @@ class Noise:
 
     def uniform(self, name: str, *shape: int) -> Tensor:
         """Strictly between -1 and 1."""
-        return (self._bits(name, shape) >> 40).float().add_(0.5).mul_(2.0**-23)
+        return self._bits(name, shape).bitwise_right_shift_(40).float().add_(0.5).mul_(2.0**-23)
 
     def normal(self, name: str, *shape: int) -> Tensor:
         return self.uniform(name, *shape).erfinv_().mul_(math.sqrt(2))
 
+    def normal_for_actions(self, name: str, count: int, size: int) -> Tensor:
+        """`[run, count, size]`, with `count` last in memory, as the layers leave their outputs."""
+        return self.normal(name, size, count).mT
+
     def below(self, name: str, limit: Tensor, count: int) -> Tensor:
         """Integers from 0 up to `limit`, `[run, 1]`."""
-        return (self._bits(name, (count,)) >> 24).remainder_(limit)
+        return self._bits(name, (count,)).bitwise_right_shift_(24).remainder_(limit)
 
     def _bits(self, name: str, shape: tuple[int, ...]) -> Tensor:
         device, size = self._counter.device, math.prod(shape)
@@ -47,5 +51,7 @@ class Noise:
         bits = self._keys[name].add(self._counter, alpha=_COUNTER_STRIDE) + self._places[size]
         # SplitMix64's last shift is left out: it changes only the lowest 33 bits.
         for shift, multiplier in _ROUNDS:
-            bits.bitwise_xor_((bits >> shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(multiplier)
+            bits.bitwise_xor_(bits.bitwise_right_shift(shift).bitwise_and_(2 ** (64 - shift) - 1)).mul_(
+                multiplier
+            )
         return bits.view(-1, *shape)

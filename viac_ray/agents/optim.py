@@ -26,11 +26,12 @@ class Adam(nn.Module):
             self.register_buffer(f"square{i}", square)
         self.register_buffer("age", self._weights[0].new_zeros(len(self._weights[0])))
         self.register_buffer("steps_taken", torch.zeros_like(self.age, dtype=torch.int64))
+        self._ones = torch.ones_like(self.age)
         self._ages = [self.age[0]] * len(self._weights)
 
     def minimize(self, loss: Tensor) -> None:
-        """One step on `loss`, `[run]`. Summing gives each run its own gradient."""
-        gradients = [each.contiguous() for each in torch.autograd.grad(loss.sum(), self._weights)]
+        """One step on `loss`, `[run]`. It is summed, so each run gets its own gradient."""
+        gradients = [each.contiguous() for each in torch.autograd.grad(loss, self._weights, self._ones)]
         with torch.no_grad():
             self.age.add_(1)
             self.steps_taken.add_(1)

@@ -48,6 +48,7 @@ class Replay:
     def sample(self, noise: Noise, size: int) -> Batch:
         picks = noise.below("rows", self.clock.clamp(max=self.capacity), size).add_(self._first_rows)
         rows = self.rows.flatten(0, 1).index_select(0, picks.flatten()).unflatten(0, picks.shape)
+        rows = rows.mT.contiguous().mT  # The layers want the batch last in memory.
         obs, action, reward, terminated, next_obs = rows.split(self._sizes, dim=-1)
         return Batch(obs, action, reward[..., 0], terminated[..., 0], next_obs)
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from viac_ray.agents.agent import Agent, Phase
 from viac_ray.agents.critics import Critics, QFunction
-from viac_ray.agents.next_state import NextState, Samples
+from viac_ray.agents.next_state import NextState, Samples, tile
 from viac_ray.agents.optim import Adam, Follower, frozen_copy
 from viac_ray.agents.policies import SACPolicy
 from viac_ray.agents.replay import Batch
@@ -43,12 +43,14 @@ class SACAgent(Agent):
 
     def _update_actor(self, batch: Batch) -> None:
         repeats, q = self.settings.policy_delay, self.q(batch.obs)
+        _, size, dimensions = batch.action.shape
         actor_z, alpha_z = (
-            self.noise.normal(name, repeats, *batch.action.shape[1:]) for name in ("actor", "alpha")
+            self.noise.normal_for_actions(name, repeats * size, dimensions).split(size, dim=1)
+            for name in ("actor", "alpha")
         )
         gaussian = self.policy.gaussian(batch.obs)
         for repeat in range(repeats):
-            action, log_pi = self.policy.sample(*gaussian, actor_z[:, repeat])
+            action, log_pi = self.policy.sample(*gaussian, actor_z[repeat])
             loss = (self.alpha * log_pi - q(action).min(1).values).mean(-1)
             self.actor_optimizer.minimize(loss)
             self.means.add("actor_loss", loss)
@@ -56,7 +58,7 @@ class SACAgent(Agent):
                 gaussian = self.policy.gaussian(batch.obs)  # Serves alpha's step and the next repeat.
             if self._learns_alpha:
                 with torch.no_grad():
-                    entropy = -self.policy.sample(*gaussian, alpha_z[:, repeat])[1].mean(-1)
+                    entropy = -self.policy.sample(*gaussian, alpha_z[repeat])[1].mean(-1)
                 target_entropy = -self.shape.action_size
                 self.alpha_optimizer.minimize(self.log_alpha[:, 0].exp() * (entropy - target_entropy))
 
@@ -82,6 +84,8 @@ class _SoftNextState(NextState):
 
     def sample(self, count: int = 1, stream: str = "target") -> Samples:
         agent = self._agent
-        mean, log_std = (part.repeat(1, count, 1) for part in self._gaussian)
-        action, log_pi = agent.policy.sample(mean, log_std, agent.noise.normal(stream, *mean.shape[1:]))
+        mean, log_std = (tile(part, count) for part in self._gaussian)
+        action, log_pi = agent.policy.sample(
+            mean, log_std, agent.noise.normal_for_actions(stream, *mean.shape[1:])
+        )
         return Samples(action.unflatten(1, (count, -1)), (-agent.alpha * log_pi).unflatten(1, (count, -1)))

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from viac_ray.agents.agent import Agent, Phase
 from viac_ray.agents.critics import Critics, QFunction
-from viac_ray.agents.next_state import NextState, Samples
+from viac_ray.agents.next_state import NextState, Samples, tile
 from viac_ray.agents.optim import Adam, Follower, frozen_copy
 from viac_ray.agents.policies import TD3Policy
 from viac_ray.agents.replay import Batch
@@ -29,11 +29,11 @@ class SmoothedNextState(NextState):
     def smooth(self, action: Tensor, count: int = 1, stream: str = "target") -> Tensor:
         """From `[run, batch, action]` to `count` noisy copies, `[run, count, batch, action]`."""
         agent, (runs, batch, size) = self._agent, action.shape
-        z = agent.noise.normal(stream, count * batch, size)
+        z = agent.noise.normal_for_actions(stream, count * batch, size)
         offset = z.mul_(agent.settings.target_noise).clamp_(
             -agent.settings.noise_clip, agent.settings.noise_clip
         )
-        return agent.policy.shift(action.repeat(1, count, 1), offset).view(runs, count, batch, size)
+        return agent.policy.shift(tile(action, count), offset).view(runs, count, batch, size)
 
 
 class TD3Agent(DeterministicAgent):

@@ -7,9 +7,9 @@ from viac_ray.sweep.search import TRAINABLES
 def train_in_foreground(run: Run) -> None:
     print(f"Training {run.name} here, on the CPU. Nothing is stored.", flush=True)
     config = TRAINABLES[run.settings["algorithm"]].get_default_config()
-    # A GPU would replay graphs, which pass no breakpoint.
     config.environment(run.settings["env"]).training(steps=run.steps).learners(num_gpus_per_learner=0)
     algorithm = config.pack([run.settings | {"seed": run.seed}]).build_algo()
+    algorithm.pack.engine.record = None  # A replayed graph passes no breakpoint.
     try:
         while not algorithm.pack.finished:
             algorithm.train()

@@ -1,12 +1,12 @@
 """Checks that an operator is safe to pack, to resume and to capture, on small networks and a CPU."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from viac_ray.agents.tape import record_tape
+from viac_ray.agents.tape import TapeRecorder
 from viac_ray.errors import UserError, one_line
 from viac_ray.runs import Run, operator_settings, per_run_settings, resolve, unused_setting
 from viac_ray.training.pack import Pack
@@ -56,6 +56,7 @@ def _check_pack(run: Run) -> str | None:
 
 def _check_resume(run: Run) -> str | None:
     resumed = Pack.of([run])
+    resumed.engine.record = None
     resumed.continue_from(_trained([run], _UPDATES // 2 - 1), [0])
     resumed.advance(run.settings["learning_starts"] + _UPDATES)
     name = _difference(resumed, 0, _trained([run]), 0)
@@ -65,7 +66,7 @@ def _check_resume(run: Run) -> str | None:
 
 
 def _check_capture(run: Run) -> str | None:
-    name = _difference(_trained([run], record=record_tape), 0, _trained([run]), 0)
+    name = _difference(_trained([run], record=TapeRecorder()), 0, _trained([run]), 0)
     return name and f"`{name}` differs when updates are replayed. Take what changes from self.updates."
 
 
@@ -77,8 +78,9 @@ def _varied(run: Run, seed: int) -> Run:
     return Run(settings, seed)
 
 
-def _trained(runs: Sequence[Run], updates: int = _UPDATES, record: Callable | None = None) -> Pack:
-    pack = Pack.of(runs, record=record)
+def _trained(runs: Sequence[Run], updates: int = _UPDATES, record: TapeRecorder | None = None) -> Pack:
+    pack = Pack.of(runs)
+    pack.engine.record = record
     pack.advance(runs[0].settings["learning_starts"] + updates)
     pack.end_diverged_runs()
     pack.close()

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from viac_ray.agents.engine import Engine, build_agent
-from viac_ray.agents.graphs import Recorder
 from viac_ray.envs.episodes import Ending, Episodes
 from viac_ray.envs.evaluation import Evaluated, evaluate
 from viac_ray.envs.make import Task, load_task
@@ -32,14 +31,10 @@ class Pack:
         self._rate_from = (0, time.perf_counter())
 
     @classmethod
-    def of(
-        cls, runs: Sequence[Run], device: str = "cpu", workers: int = 0, record: Recorder | None = None
-    ) -> "Pack":
+    def of(cls, runs: Sequence[Run], device: str = "cpu", workers: int = 0) -> "Pack":
         """A pack outside RLlib, for checks and measurements."""
         task = load_task(runs[0].settings)
-        return cls(
-            Engine(build_agent(runs, task.obs_size, task.low, task.high, device), record), task, workers
-        )
+        return cls(Engine(build_agent(runs, task.obs_size, task.low, task.high, device)), task, workers)
 
     @property
     def step(self) -> int:
