@@ -11,7 +11,7 @@ from typing import Any
 from rich.live import Live
 
 from viac_ray.errors import StorageError
-from viac_ray.storage.lease import Held, Lease, check_held
+from viac_ray.storage.lease import Held, Lease, Superseded, check_held
 from viac_ray.storage.logs import LogWriter
 from viac_ray.storage.run_folder import Commit, State
 from viac_ray.storage.run_writer import RunWriter
@@ -57,7 +57,8 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str) -> Outcome:
             finally:
                 holding.close()  # First, so that MLflow is told of no run as running or waiting.
                 publisher.finish(hurry=lambda: stop.requested, say=output.say)
-                with suppress(StorageError):
+                with suppress(StorageError, Superseded):
+                    check_held(sweep.lease, number)  # A write would bring back a folder that has vanished.
                     output.store()
     return Outcome(stop.requested, stop.trouble)
 

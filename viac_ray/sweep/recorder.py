@@ -9,7 +9,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from viac_ray.errors import UserError
 from viac_ray.storage.files import Damaged, Folder
-from viac_ray.storage.lease import check_held
+from viac_ray.storage.lease import Superseded, check_held, latest_holder
 from viac_ray.storage.logs import LogWriter
 from viac_ray.storage.run_folder import Checkpoint, Row, State
 from viac_ray.storage.run_writer import RunWriter
@@ -39,7 +39,7 @@ class Recorder(RLlibCallback):
 
     def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
         pack: Pack = algorithm.pack
-        check_held(self._sweep.lease, self._job.launch)
+        self._check_launch()
         for key, now in user_code.fingerprints(pack.runs[:1]).items():
             if changed := user_code.changed_modules(self._job.code[key], now):
                 raise UserError(f"{', '.join(changed)} changed after the sweep was launched")
@@ -57,7 +57,7 @@ class Recorder(RLlibCallback):
         pack: Pack = algorithm.pack
         for rows, new in zip(self._rows, algorithm.new_rows, strict=True):
             rows += new
-        check_held(self._sweep.lease, self._job.launch)
+        self._check_launch()
         stopping = self._sweep.stop_requested(self._job.launch)
         due = (
             pack.finished or stopping or time.monotonic() - self._committed_at >= self._job.checkpoint_seconds
@@ -87,6 +87,12 @@ class Recorder(RLlibCallback):
             (id, own["state"], own.get("eval/return_mean"), committed.get(id)) for id, own in live
         ]
         result.update(runs={}, config={}, done=pack.finished or stopping or not self._writers)
+
+    def _check_launch(self) -> None:
+        check_held(self._sweep.lease, self._job.launch)
+        # Ray takes a few seconds to end the trials of a driver that was killed.
+        if (holder := latest_holder(self._sweep.lease)) and holder.known_alive() is False:
+            raise Superseded(f"launch {holder.number} has ended")
 
     def _claim(self, writer: RunWriter, device: str) -> None:
         commit, now = writer.commit, current_versions() | {"device": device}

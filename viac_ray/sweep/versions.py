@@ -11,10 +11,11 @@ _LIBRARIES = ("viac-ray", "ray", "torch", "numpy", "gymnasium", "shimmy", "dm_co
 
 @cache
 def current_versions() -> dict[str, str]:
-    """`code` is a hash of this package's source, which tells apart commits that share a version."""
+    """`code` is a hash of the source that computes results, which tells apart commits that share a version."""
     code = sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        code.update(path.read_bytes())
+    for part in ("agents", "envs", "training"):
+        for path in sorted((Path(__file__).parents[1] / part).rglob("*.py")):
+            code.update(path.read_bytes())
     libraries = {name: _version(name) for name in _LIBRARIES}
     return libraries | {"code": code.hexdigest()[:12], "python": platform.python_version()}
 

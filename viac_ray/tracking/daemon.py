@@ -14,7 +14,7 @@ from queue import SimpleQueue
 
 from viac_ray.errors import StorageError, one_line
 from viac_ray.storage.files import Folder
-from viac_ray.storage.lease import Held, Lease
+from viac_ray.storage.lease import Held, Lease, latest_holder
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.tracking.lag import record_progress
 
@@ -76,6 +76,9 @@ class Daemon:
     def _listen(self) -> None:
         for line in open(0, closefd=False):  # noqa: SIM115
             self._changed.put(line.strip())
+        with suppress(StorageError):
+            if (holder := latest_holder(self._sweep.lease)) and not holder.released:
+                time.sleep(PASS_SECONDS)  # The launch was killed, and a trial may be in mid-commit.
         self._ended.set()
         self._postpone_giving_up()
 

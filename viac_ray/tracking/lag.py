@@ -28,4 +28,4 @@ def describe_lag(sweep: SweepFolder, committed: Mapping[str, int], *, running: b
         return ""
     problem = f" ({record['problem']})" if record["problem"] else ""
     advice = "" if running else f" `viac sync {sweep.name}` catches up."
-    return f"MLflow is behind on {behind} runs{problem}.{advice}"
+    return f"MLflow is behind on {behind} run{'s' * (behind != 1)}{problem}.{advice}"
