@@ -20,6 +20,7 @@ COMMANDS = (
     "sync",
     "export",
     "prune",
+    "doctor",
     "report",
     "eval",
     "gpi",

@@ -17,6 +17,15 @@ TrackingUri = Annotated[
         envvar="MLFLOW_TRACKING_URI", help="MLflow's address.", show_default="SQLite, in the storage"
     ),
 ]
+Address = Annotated[
+    str | None,
+    typer.Option(
+        envvar="RAY_ADDRESS",
+        help="A Ray cluster: http://HOST:8265 or, on one of its nodes, HOST:6379 or auto.",
+        show_default="a private Ray on this machine",
+    ),
+]
+Detach = Annotated[bool, typer.Option("--detach", help="Leave the sweep running on the cluster, and return.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan, and write nothing.")]
 SameCode = Annotated[bool, typer.Option("--same-code", help="Your edits to your own code change no result.")]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from viac_ray.cli.options import DryRun, Json, SameCode, Storage, TrackingUri
+from viac_ray.cli.options import Address, Detach, DryRun, Json, SameCode, Storage, TrackingUri
 
 
 def sweep(
@@ -16,11 +16,13 @@ def sweep(
     debug: Annotated[
         bool, typer.Option("--debug", help="Train one run in this process; store nothing.")
     ] = False,
+    address: Address = None,
+    detach: Detach = False,
     storage: Storage = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Run whatever a sweep file asks for that is not there yet."""
-    from viac_ray.cli.launching import carry_out
+    from viac_ray.cli.launching import Request, carry_out
     from viac_ray.storage.sweep_folder import SweepFolder, open_storage
     from viac_ray.sweep.plan import read_launch
 
@@ -30,4 +32,4 @@ def sweep(
 
         return train_in_foreground(launch.runs[0])
     folder = SweepFolder(open_storage(storage), launch.options["name"])
-    carry_out(folder, launch, tracking_uri, dry_run=dry_run, json=json, same_code=same_code)
+    carry_out(Request(folder, launch, tracking_uri, dry_run, json, same_code), address, detach=detach)

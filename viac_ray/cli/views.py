@@ -129,4 +129,4 @@ def _short_of_disk(sweep: SweepFolder, needed: int) -> Iterable[str]:
         path = Path(str(sweep.folder))
         free = shutil.disk_usage(next(each for each in (path, *path.parents) if each.exists())).free
         if free < needed:
-            yield f"Only {readable(free)} of disk is free. The sweep stops if it fills; `viac prune` makes room."
+            yield f"Only {readable(free)} of disk is free. A full disk stops the sweep; see `viac prune`."

@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,10 @@ from obstore.exceptions import AlreadyExistsError, BaseError, NotFoundError
 from obstore.store import LocalStore, S3Store
 
 from viac_ray.errors import StorageError, UserError
+from viac_ray.storage.s3 import open_bucket
 
 FORMAT = 1
+_STORES: dict[str, LocalStore | S3Store] = {}
 
 
 class Damaged(Exception):
@@ -120,10 +121,15 @@ class Folder:
     def _key(self, name: str) -> str:
         return f"{self.path}/{name}".lstrip("/")
 
+    def _store(self) -> LocalStore | S3Store:
+        if self.root not in _STORES:
+            _STORES[self.root] = LocalStore() if self.is_local else open_bucket(self.root, self.path)
+        return _STORES[self.root]
+
     @contextmanager
     def _access(self, verb: str) -> Iterator[LocalStore | S3Store]:
         try:
-            yield _store(self.root)
+            yield self._store()
         except (FileNotFoundError, NotFoundError) as error:
             if verb in ("read", "delete"):
                 raise FileNotFoundError(str(error).splitlines()[0]) from None
@@ -136,16 +142,3 @@ class Folder:
 
 def numbered(number: int) -> str:
     return f"{number:08d}.json"
-
-
-@cache
-def _store(root: str) -> LocalStore | S3Store:
-    if root == "/":
-        return LocalStore()
-    from obstore.auth.boto3 import Boto3CredentialProvider
-
-    try:
-        credentials = Boto3CredentialProvider()
-    except ValueError:
-        raise UserError(f"No AWS credentials for {root}. Set AWS_PROFILE or AWS_ACCESS_KEY_ID.") from None
-    return S3Store.from_url(root, credential_provider=credentials, client_options={"allow_http": True})

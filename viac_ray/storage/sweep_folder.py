@@ -85,6 +85,9 @@ class SweepFolder:
         runs = [{"settings": run.settings, "seed": run.seed, "steps": run.steps} for run in launch.runs]
         self._launches.write_record(numbered(number), vars(launch) | {"runs": runs})
 
+    def has_launch(self, number: int) -> bool:
+        return number in self._launches.numbers()
+
     def launches(self) -> Iterable[Launch]:
         """Newest first."""
         for _, record in self._launches.newest_records():

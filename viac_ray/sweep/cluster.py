@@ -6,16 +6,22 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from viac_ray.storage.sweep_folder import Launch
-from viac_ray.sweep.hardware import Node, this_machine
+from viac_ray.sweep.hardware import Node, gpu_problem, installed_gpus, this_machine
 from viac_ray.sweep.local_ray import start_local_ray
+from viac_ray.sweep.probe import Expected
 
 # Trials keep the user's working folder, and the threads of one trial must not crowd the others.
 WORKER_VARIABLES = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Cluster(Protocol):
+    versions: dict[str, str]  # What a node must have, even one that joins after the preflight.
+
     def nodes(self) -> list[Node]:
         """The hardware to plan for. It is asked before Ray starts, and again before each pack is formed."""
+
+    def examine(self, expected: Expected) -> dict[str, str | None]:
+        """By check, what would keep some node from running trials, if anything."""
 
     @contextmanager
     def connected(self, launch: Launch) -> Iterator[None]:
@@ -26,9 +32,14 @@ class Cluster(Protocol):
 class LocalCluster:
     def __init__(self) -> None:
         self._node = this_machine()
+        self.versions: dict[str, str] = {}
 
     def nodes(self) -> list[Node]:
         return [self._node]
+
+    def examine(self, expected: Expected) -> dict[str, str | None]:
+        # Unchecked, `auto` would quietly train on the CPUs beside an idle GPU.
+        return {"GPUs": gpu_problem(1)} if expected.use_gpus and installed_gpus() else {}
 
     @contextmanager
     def connected(self, launch: Launch) -> Iterator[None]:

@@ -2,7 +2,10 @@
 
 import os
 import shutil
+import subprocess
 from dataclasses import dataclass
+
+from viac_ray.errors import one_line
 
 USABLE_MEMORY = 0.9  # The rest is for Ray, MLflow and the system.
 
@@ -33,3 +36,27 @@ def gpu_memories() -> list[int]:
     import torch
 
     return [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
+
+
+def installed_gpus() -> int:
+    """How many GPUs the driver offers this process, whether or not torch can use them."""
+    if not shutil.which("nvidia-smi") or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return 0
+    listed = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True).stdout
+    return sum(line.startswith("GPU ") for line in listed.splitlines())
+
+
+def gpu_problem(expected: int) -> str | None:
+    """Why torch cannot compute on that many GPUs here."""
+    import torch
+
+    try:
+        torch.ones(1, device="cuda").sum().item()  # Only a kernel shows a build for other GPUs.
+        found = torch.cuda.device_count()
+        cause = f"it finds {found} of {expected}" if found < expected else None
+    except (AssertionError, RuntimeError) as error:
+        cause = one_line(error)
+    return cause and (
+        f"torch {torch.__version__} cannot use the GPU ({cause}). Install a torch built for the CUDA that "
+        "`nvidia-smi` shows, or pass resources.gpus_per_trial=0."
+    )

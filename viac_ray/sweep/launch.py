@@ -90,18 +90,16 @@ def _train(
     def on_result(result: dict[str, Any]) -> None:
         publisher.notify(progress.on_result(result))
 
-    with _watching(plan.sweep, number, stop, output, progress):
-        with cluster.connected(plan.launch):
-            from viac_ray.sweep.recorder import Job
-            from viac_ray.sweep.search import run_trials
+    with _watching(plan.sweep, number, stop, output, progress), cluster.connected(plan.launch):
+        from viac_ray.sweep.recorder import Job
+        from viac_ray.sweep.search import run_trials
 
-            stop.catch_signals()  # Again: Ray takes SIGTERM for itself.
-            code = {
-                key: plan.launch.code[key] for run in plan.launch.runs for key in user_code.references(run)
-            }
-            job = Job(plan.sweep.storage, plan.sweep.name, number, plan.options.checkpoint_seconds, code)
-            if not stop.requested:
-                run_trials(Queue(plan, number, cluster.nodes, on_change), job, stop, on_result)
+        stop.catch_signals()  # Again: Ray takes SIGTERM for itself.
+        code = {key: plan.launch.code[key] for run in plan.launch.runs for key in user_code.references(run)}
+        sweep, seconds = plan.sweep, plan.options.checkpoint_seconds
+        job = Job(sweep.storage, sweep.name, number, seconds, code, cluster.versions)
+        if not stop.requested:
+            run_trials(Queue(plan, number, cluster.nodes, on_change), job, stop, on_result)
 
 
 @contextmanager
@@ -118,7 +116,7 @@ def _watching(
         next_line, next_store = time.monotonic() + PLAIN_LINE_SECONDS / 2, 0.0
         while not done.wait(0.5):
             now = time.monotonic()
-            with stop.on_storage_trouble():
+            with stop.on_trouble():
                 check_held(sweep.lease, number)
                 if sweep.stop_requested(number):
                     stop.request("Stopping at the request of `viac stop`: every run is checkpointing.")
@@ -141,7 +139,7 @@ def _watching(
     watcher = threading.Thread(target=watch, daemon=True)
     if console.is_terminal:
         live.start()
-        stop.before_exit.append(lambda: os.write(console.file.fileno(), b"\x1b[?25h\n") and None)
+        stop.before_exit.append(lambda: os.write(console.file.fileno(), b"\x1b[?25h\n"))
     watcher.start()
     try:
         yield

@@ -1,4 +1,4 @@
-"""While a sweep runs, all that libraries and workers print goes to its log, and only we reach the terminal."""
+"""While a sweep runs, what libraries and workers print goes to its log, and only we reach the terminal."""
 
 import os
 import sys

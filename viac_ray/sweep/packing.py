@@ -84,7 +84,9 @@ def form_packs(
     for each in waiting:
         groups[each.run.pack_key, each.position, each.largest_pack].append(each)
     auto = resources.runs_per_trial == "auto"
-    largest = (LARGEST_AUTO_PACK if share.gpus else 1) if auto else resources.runs_per_trial
+    largest = LARGEST_AUTO_PACK if share.gpus else 1
+    if resources.runs_per_trial != "auto":
+        largest = resources.runs_per_trial
     members = list(groups.values())
     counts = [
         math.ceil(

@@ -115,8 +115,8 @@ def _changed_settings(previous: Launch, launch: Launch) -> Iterator[str]:
     )
     new = len(ids - {run.id for run in previous.runs})
     yield (
-        f"{changed} changed: {new} runs are new, and {len(left)} of the last launch are no longer in the sweep. "
-        "Those stay stored, and `--all` shows them in `viac status` and `viac export`."
+        f"{changed} changed: {new} runs are new, and {len(left)} of the last launch are no longer in the "
+        "sweep. Those stay stored, and `--all` shows them in `viac status` and `viac export`."
     )
 
 
@@ -132,9 +132,15 @@ def _surprises(runs: list[Run], tasks: dict[str, Task]) -> Iterator[str]:
     for run in _distinct(runs):
         settings, steps, limit = run.settings, run.steps or 0, tasks[_task_key(run)].time_limit
         if settings["eval_episodes"] and not usable_steps(limit, settings["gamma"]):
-            yield f"No bias for {settings['env']}: {limit} steps are too few for returns at gamma {settings['gamma']}."
+            yield (
+                f"No bias for {settings['env']}: "
+                f"{limit} steps are too few for returns at gamma {settings['gamma']}."
+            )
         if steps < settings["learning_starts"] + settings["update_every"]:
-            yield f"Nothing will be learned in {steps:,} steps: `learning_starts` is {settings['learning_starts']:,}."
+            yield (
+                f"Nothing will be learned in {steps:,} steps: "
+                f"`learning_starts` is {settings['learning_starts']:,}."
+            )
         if steps % settings["eval_every"]:
             last = steps - steps % settings["eval_every"]
             yield f"The last metrics are at step {last:,}: {steps:,} is not a multiple of `eval_every`."

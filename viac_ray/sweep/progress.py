@@ -67,7 +67,8 @@ class Progress:
         entries = list(self._entries.values())
         counts = ", ".join(f"{n} {state}" for state, n in sorted(Counter(e.state for e in entries).items()))
         done, rate, latest, left = _figures(entries)
-        return f"{done:4.0%}  {counts} | {rate} steps/s | return {latest} | {left} left{self.footer and ' | '}{self.footer}"
+        parts = [f"{done:4.0%}  {counts}", f"{rate} steps/s", f"return {latest}", f"{left} left", self.footer]
+        return " | ".join(filter(None, parts))
 
     def table(self, height: int) -> Group:
         table = Table(box=None, pad_edge=False, header_style="bold")

@@ -16,6 +16,7 @@ from viac_ray.storage.sweep_folder import state_of
 from viac_ray.sweep.hardware import Node
 from viac_ray.sweep.packing import Placement, Waiting, form_packs, share_of
 from viac_ray.sweep.plan import Plan
+from viac_ray.sweep.versions import VersionMismatch
 
 _OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|MemoryError|out of memory|can't allocate memory|low on memory")
 _RAISED = re.compile(
@@ -67,8 +68,9 @@ class Queue:
         """Requeues the runs that have not ended. `failure` is the trial's traceback, if it has one."""
         self.out -= 1
         cause = cause_of(failure) if failure else None
-        if cause and cause.startswith("StorageError: "):
-            raise StorageError(cause.removeprefix("StorageError: "))
+        for fatal in (StorageError, VersionMismatch):  # A retry would meet it again, and so would every run.
+            if cause and cause.startswith(prefix := f"{fatal.__name__}: "):
+                raise fatal(cause.removeprefix(prefix))
         check_held(self._plan.sweep.lease, self._launch)
         blameless = stopping or cause is None or cause.startswith("Repack")
         for member in pack.members:

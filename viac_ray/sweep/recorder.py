@@ -15,7 +15,7 @@ from viac_ray.storage.run_folder import Checkpoint, Row, State
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.sweep import user_code
-from viac_ray.sweep.versions import current_versions, describe_changes
+from viac_ray.sweep.versions import VersionMismatch, current_versions, describe_changes, version_problem
 from viac_ray.training.pack import Pack
 
 
@@ -30,6 +30,7 @@ class Job:
     launch: int
     checkpoint_seconds: float
     code: dict[str, dict[str, str]]
+    versions: dict[str, str]
 
 
 class Recorder(RLlibCallback):
@@ -40,6 +41,8 @@ class Recorder(RLlibCallback):
     def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
         pack: Pack = algorithm.pack
         self._check_launch()
+        if problem := version_problem(self._job.versions):
+            raise VersionMismatch(f"Node {socket.gethostname()}: {problem.removesuffix('.')}")
         for key, now in user_code.fingerprints(pack.runs[:1]).items():
             if changed := user_code.changed_modules(self._job.code[key], now):
                 raise UserError(f"{', '.join(changed)} changed after the sweep was launched")

@@ -129,7 +129,7 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
 
     def collect(self, everything: bool = False) -> None:
         for trial in [trial for trial in self.active if everything or trial.is_finished()]:
-            with self.stop.on_storage_trouble():
+            with self.stop.on_trouble():
                 self._queue.give_back(
                     self.active.pop(trial), trial.failure, stopping=everything or self.stop.requested
                 )

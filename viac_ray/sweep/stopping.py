@@ -1,4 +1,4 @@
-"""Stopping a launch, whether by a signal, by `viac stop`, or because storage has failed."""
+"""Stopping a launch, whether by a signal, by `viac stop`, or because storage or a node is unfit."""
 
 import os
 import signal
@@ -10,6 +10,7 @@ from types import FrameType
 
 from viac_ray.errors import StorageError
 from viac_ray.storage.lease import Superseded
+from viac_ray.sweep.versions import VersionMismatch
 
 EXIT_STOPPED = 75
 CHECKPOINT_SECONDS = 20.0  # After this, a trial is ended and falls back on its last checkpoint.
@@ -22,7 +23,7 @@ class Stop:
         self._since: float | None = None
         self._at_once = False
         self.trouble: str | None = None
-        self.before_exit: list[Callable[[], None]] = []
+        self.before_exit: list[Callable[[], object]] = []
 
     @property
     def requested(self) -> bool:
@@ -52,13 +53,13 @@ class Stop:
             signal.signal(signal.SIGHUP, self._on_signal)
 
     @contextmanager
-    def on_storage_trouble(self) -> Iterator[None]:
+    def on_trouble(self) -> Iterator[None]:
         try:
             yield
-        except (StorageError, Superseded) as error:
+        except (StorageError, Superseded, VersionMismatch) as error:
             advice = " The last checkpoints are whole." if isinstance(error, StorageError) else ""
             self.trouble = self.trouble or f"{error}.{advice}"
-            self._at_once = True  # No trial could checkpoint.
+            self._at_once |= not isinstance(error, VersionMismatch)  # Else no trial could checkpoint.
             self.request(f"Stopping: {error}.")
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:

@@ -41,13 +41,15 @@ def sources(key: str) -> dict[str, bytes]:
             continue
         # An installed package counts only if it is the one that the run names.
         package = current.partition(".")[0]
-        if package == "viac_ray" or (
-            spec.origin.startswith(_LIBRARIES) and package != module.partition(".")[0]
-        ):
+        if package == "viac_ray" or (is_installed(spec.origin) and package != module.partition(".")[0]):
             continue
         found[current] = Path(spec.origin).read_bytes().replace(b"\r\n", b"\n")
         queue += [current.rpartition(".")[0], *_imports(found[current], spec.parent or "")]
     return found
+
+
+def is_installed(path: str) -> bool:
+    return path.startswith(_LIBRARIES)
 
 
 def fingerprint(modules: dict[str, bytes]) -> dict[str, str]:

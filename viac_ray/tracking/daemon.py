@@ -17,6 +17,7 @@ from viac_ray.storage.files import Folder
 from viac_ray.storage.lease import Held, Lease, latest_holder
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.tracking.lag import record_progress
+from viac_ray.tracking.refusal import explain_refusal
 
 PASS_SECONDS = 2.0
 LONGEST_RETRY_SECONDS = 30.0
@@ -61,7 +62,7 @@ class Daemon:
                     self._rows |= publisher.rows
                     problem = next(iter(publisher.problems.values()), None)
                 except Exception as error:  # Whatever MLflow, its database or the network may raise.
-                    problem = one_line(error)
+                    problem = explain_refusal(error, self._uri) or one_line(error)
                 publisher = None if problem else publisher
                 pause = min(2 * pause, LONGEST_RETRY_SECONDS) if problem else PASS_SECONDS
                 if problem and problem != reported:
