@@ -1,0 +1,32 @@
+"""`viac doctor --operator` must pass a sound operator, and name each kind of mistake."""
+
+import pytest
+
+from viac_ray.training.operator_checks import check_operator
+
+
+def problems(name):
+    return {
+        check.removeprefix("td3: "): problem
+        for check, problem in check_operator(name, {"algorithm": "td3"})
+        if problem
+    }
+
+
+def test_an_operator_with_state_noise_and_a_schedule_passes():
+    assert problems("operators:Sound") == {}
+
+
+@pytest.mark.parametrize(
+    ("operator", "check", "named"),
+    [
+        ("MixesRuns", "pack", "packmates"),
+        ("CountsInPython", "resume", "differs after a resume"),
+        ("CountsInPython", "capture", "assigns to `self.count`"),
+        ("ReadsTensors", "capture", "on the host"),
+        ("DrawsGlobally", "capture", "global generator"),
+        ("KeepsAnAxis", "pack", "must return [run, batch]"),
+    ],
+)
+def test_a_mistake_is_named(operator, check, named):
+    assert named in problems(f"operators:{operator}")[check]
