@@ -1,4 +1,4 @@
-"""The CPU figures of docs/performance.md: `python benchmarks/cpu.py [SECTION ...]`, on an idle Linux machine."""
+"""The CPU figures of docs/performance.md: `python benchmarks/cpu.py [SECTION ...]`, on idle Linux."""
 
 import subprocess
 import sys

@@ -1,6 +1,6 @@
 """The GPU figures of docs/performance.md: `python benchmarks/gpu.py [SECTION ...]`, on one idle GPU.
 
-`--rehearse` runs the same code at toy sizes on whatever is there, to check the script. Its figures mean nothing.
+`--rehearse` checks this script at toy sizes, with or without a GPU. Its figures mean nothing.
 """
 
 import os

@@ -57,7 +57,7 @@ def warm_pack(settings: Mapping[str, Any], runs: int = 1, device: str = "cpu", w
 
 
 def rates_in_turn(packs: Sequence[Pack], seconds: float, rounds: int = 10) -> list[float]:
-    """Each pack's median steps a second, over its runs. Taking turns spreads any drift over all of them."""
+    """Each pack's median steps a second, over its runs. Taking turns evens out any drift."""
     rates: list[list[float]] = [[] for _ in packs]
     for _ in range(rounds):
         for pack, own in zip(packs, rates, strict=True):

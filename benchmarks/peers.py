@@ -1,4 +1,4 @@
-"""Steps a second of a peer on walker-walk: `python peers.py sb3|sbx td3|sac STEPS`, in the peers' environment."""
+"""A peer's steps a second on walker-walk: `python peers.py sb3|sbx td3|sac STEPS`."""
 
 import os
 import sys

@@ -12,14 +12,13 @@ from measure import VIAC_COMMAND, show
 
 from viac_ray.storage.files import Folder, numbered
 from viac_ray.storage.lease import Lease
-from viac_ray.storage.run_folder import Checkpoint, Row, Segment
+from viac_ray.storage.run_folder import Checkpoint, Row
 from viac_ray.storage.run_writer import RunWriter, Snapshot
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.sweep.plan import read_launch
 from viac_ray.sweep.versions import current_versions
 
 METRICS = 14
-SEGMENTS = 130  # A full buffer, checkpointed each minute on a CPU.
 
 
 def _launch(folder: str, runs: int) -> SweepFolder:
@@ -50,8 +49,7 @@ def commands() -> None:
             first, *others = sweep.last_launch().runs
             writer = RunWriter(sweep.run(first))
             file = {"name": "replay/0001-00000100-0a1b2c-1000000.safetensors", "crc32": 2**31}
-            replay = [Segment(**file, start=10**6 + i, stop=10**6 + i + 1) for i in range(SEGMENTS)]
-            checkpoint = Checkpoint(step=2 * 10**6, updates=2 * 10**6, state=file, replay=replay)
+            checkpoint = Checkpoint(step=2 * 10**6, updates=2 * 10**6, state=file, replay=file)
             writer.record(
                 attempt=1, state="stopped", checkpoints=[checkpoint] * 2, versions=[current_versions()]
             )

@@ -1,4 +1,7 @@
-"""Kills a sweep at seeded random moments, then compares it with one left alone: `python tests/soak.py [KILLS [SEED]]`."""
+"""Kills a sweep at seeded random moments, then compares it with one left alone.
+
+Usage: `python tests/soak.py [KILLS [SEED]]`.
+"""
 
 import random
 import sys

@@ -23,7 +23,7 @@ def run(tmp_path):
 
 def replay_of(run, checkpoint):
     return np.concatenate(
-        [run.arrays(segment)["transitions"][:, 0] for segment in checkpoint["replay"]]
+        [run.arrays(segment)["transitions"][:, 0] for segment in run.segments(checkpoint)]
     ).tolist()
 
 
@@ -54,15 +54,15 @@ def test_any_series_of_commits_keeps_all_rows_two_whole_checkpoints_and_nothing_
             for kind in ("state", "replay")
             for path in Path(folder, kind).iterdir()
         }
-        assert stored == {name for name in commit.file_names() if not name.startswith("rows/")}
+        assert stored == {file["name"] for each in commit.checkpoints for file in run.files(each)}
 
 
 def test_a_checkpoint_writes_only_the_new_transitions(run):
     writer = RunWriter(run)
     writer.record(snapshot=snapshot(50_000))
-    before = writer.commit.file_names()
     writer.record(snapshot=snapshot(50_010))
-    assert sum(len(run.folder.read(name)) for name in writer.commit.file_names() - before) < 300
+    now, before = (run.files(checkpoint) for checkpoint in writer.commit.checkpoints)
+    assert sum(len(run.read(file)) for file in now if file not in before) < 1000
 
 
 def test_the_first_committed_row_for_a_step_stands(run):

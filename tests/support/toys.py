@@ -52,7 +52,7 @@ class Unreplayable(Reach):
 
 
 class Faulty(Reach):
-    """Goes wrong at step `at` of the episodes reset with one of `seeds` (or of all), while `switch` exists."""
+    """Goes wrong at step `at` of episodes with one of `seeds` (or all), while `switch` exists."""
 
     def __init__(self, fault, seeds=None, at=3, switch="/"):
         super().__init__()

@@ -146,7 +146,8 @@ def test_other_spellings_give_the_same_runs(text):
 def test_the_grid_is_the_union_of_its_variants():
     text = (
         TOY
-        + "expectile: [0.6, 0.7]\nseeds: [3, 5]\nvariants: [{}, {operator: none}, {expectile: 0.7, seeds: [5, 6]}]"
+        + "expectile: [0.6, 0.7]\nseeds: [3, 5]\n"
+        + "variants: [{}, {operator: none}, {expectile: 0.7, seeds: [5, 6]}]"
     )
     found = [(run["settings"].get("expectile"), run["seed"]) for run in planned(text)["runs"]]
     assert found == [(0.6, 3), (0.6, 5), (0.7, 3), (0.7, 5), (None, 3), (None, 5), (0.7, 6)]
@@ -218,5 +219,6 @@ def test_the_reference_page_is_current():
 
 
 def test_help_loads_no_heavy_library():
-    script = "import sys, viac_ray.cli.main; print({'numpy', 'pydantic', 'torch', 'ray', 'mlflow'} & set(sys.modules))"
+    heavy = {"numpy", "pydantic", "torch", "ray", "mlflow"}
+    script = f"import sys, viac_ray.cli.main; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -1,4 +1,4 @@
-"""An agent and its replay on a device, behind NumPy arrays. Each call replays a graph, recorded at its first use."""
+"""An agent and its replay on a device, behind NumPy arrays. Each call replays a recorded graph."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -95,7 +95,7 @@ class Engine:
         self.updates += 1
 
     def evaluation_action(self, obs: np.ndarray, clock: int) -> tuple[np.ndarray, np.ndarray]:
-        """Actions and entropy bonuses for `[run, episode, obs]`. `clock` selects a sampled episode's noise."""
+        """Actions and entropy bonuses for `[run, episode, obs]`. `clock` picks the sampling noise."""
         self._evaluation_obs.array[:] = obs
         self._evaluation_obs.send()
         self._evaluation_clock.fill_(clock)

@@ -79,7 +79,7 @@ class _Tape(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.calls: list[tuple[Any, Any, Any, list]] = []
+        self.calls: list[tuple] = []
         self._blocks: WeakKeyDictionary[UntypedStorage, _Block] = WeakKeyDictionary()
 
     @classmethod

@@ -113,7 +113,7 @@ class Episodes:
             runs = again
 
     def _reset(self, runs: np.ndarray) -> np.ndarray:
-        for run in np.flatnonzero(runs):
+        for run in np.flatnonzero(runs).tolist():
             self._board["seed"][run] = episode_seed(self._seeds[run], "train", self.number[run])
         self._board["order"] = runs * Order.RESET
         return self._settle(self._pool.run())

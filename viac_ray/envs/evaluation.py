@@ -56,7 +56,8 @@ def evaluate(
 
     carry_out(Order.RESET)
     horizon = usable_steps(limit, agent.gamma)
-    rewards, bonuses, early_obs, early_actions = [], [], [], []
+    rewards: list[np.ndarray] = []
+    bonuses, early_obs, early_actions = [], [], []
     while going.any():
         obs = board["obs"].copy()
         actions, bonus = agent.act(obs, len(rewards))

@@ -39,7 +39,7 @@ class Task:
         return 2 * self.obs_size + self.action_size + 2
 
 
-def load_task(settings: Settings, creator: Callable[[dict[str, Any]], gym.Env] | None = None) -> Task:
+def load_task(settings: Settings, creator: Callable[[Any], Any] | None = None) -> Task:
     """Builds the environment once to check it. `creator` stands in for the name's own environment."""
     name, config = settings["env"], value_of(settings, "env_config")
     limit = value_of(settings, "max_episode_steps")

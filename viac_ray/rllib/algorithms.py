@@ -38,10 +38,11 @@ logger = logging.getLogger(__name__)
 
 
 class PackAlgorithm(Algorithm):
-    """One `train()` runs to the next metric row, unless `reporting()` sets a least number of steps or time."""
+    """One `train()` runs to the next metric row, unless `reporting()` sets an iteration's length."""
 
     config_class: ClassVar[type[configs.PackConfig]]
     config: Any
+    metrics: Any
     learner_group: Any
     pack: Pack
     new_rows: list[list[Row]]  # Each run's metric rows from the latest iteration.

@@ -15,7 +15,7 @@ from viac_ray.rllib.callbacks import HOOKS
 from viac_ray.rllib.learner import PackLearner
 from viac_ray.rllib.module import PackModule
 from viac_ray.runs import SCOPES, Run, resolve, unused_setting, validate
-from viac_ray.settings import OPERATORS, Budget, RunSettings
+from viac_ray.settings import OPERATORS, Budget, Declared, RunSettings
 
 ALIASES = {
     "tau": "polyak",
@@ -52,7 +52,8 @@ class PackConfig(AlgorithmConfig):
     def __init__(self, algo_class: type | None = None) -> None:
         own_class = type(self)._named_config().__name__.removesuffix("Config")
         super().__init__(algo_class or getattr(import_module("viac_ray.rllib.algorithms"), own_class))
-        for model in (RunSettings, *OPERATORS.values()):
+        models: list[type[Declared]] = [RunSettings, *OPERATORS.values()]
+        for model in models:
             for name, declared in model.model_fields.items():
                 default = SCOPES[name].defaults.get(self.algorithm) if name in SCOPES else None
                 if name not in ("env", "algorithm"):

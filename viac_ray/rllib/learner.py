@@ -9,6 +9,9 @@ from viac_ray.agents.engine import Engine
 
 
 class PackLearner(TorchLearner):
+    _module: Any
+    _device: Any
+
     def build(self) -> None:
         # RLlib's connectors and torch.optim are not used: the agent has its own optimisers.
         self._module = self._make_module()

@@ -68,7 +68,7 @@ def long_table(curves: list[Curves]) -> pd.DataFrame:
         codes.append(np.searchsorted(metrics, each.metrics).astype(np.int16)[column])
         values.append(each.values[row, column])
     owner = np.repeat(np.arange(len(curves)), [len(part) for part in values[1:]])
-    per_run = {"run": [each.run.id for each in curves]}
+    per_run: dict[str, list] = {"run": [each.run.id for each in curves]}
     per_run |= {name: [_cell(each.run, name) for each in curves] for name in names}
     table = {name: _column(cells).take(owner) for name, cells in per_run.items()}
     table["seed"] = np.array([each.run.seed for each in curves], dtype=np.int64)[owner]

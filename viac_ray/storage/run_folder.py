@@ -38,7 +38,7 @@ class Checkpoint(TypedDict):
     step: int
     updates: int
     state: File
-    replay: list[Segment] | None  # None once pruned.
+    replay: File | None  # The list of its segments, kept apart so that records stay small. None once pruned.
 
 
 @dataclass(frozen=True)
@@ -66,12 +66,6 @@ class Commit:
     @property
     def updates(self) -> int:
         return self.checkpoints[0]["updates"] if self.checkpoints else 0
-
-    def file_names(self) -> set[str]:
-        files = list(self.row_files)
-        for checkpoint in self.checkpoints:
-            files += [checkpoint["state"], *(checkpoint["replay"] or [])]
-        return {file["name"] for file in files}
 
 
 class RunFolder:
@@ -103,6 +97,13 @@ class RunFolder:
         if zlib.crc32(data) != file["crc32"]:
             raise Damaged(f"{self.folder}/{file['name']} is damaged")
         return data
+
+    def segments(self, checkpoint: Checkpoint) -> list[Segment]:
+        return json.loads(self.read(checkpoint["replay"])) if checkpoint["replay"] else []
+
+    def files(self, checkpoint: Checkpoint) -> list[File]:
+        listing = [checkpoint["replay"]] if checkpoint["replay"] else []
+        return [checkpoint["state"], *listing, *self.segments(checkpoint)]
 
     def arrays(self, file: File) -> Arrays:
         return safetensors.numpy.load(self.read(file))

@@ -5,13 +5,14 @@ import secrets
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from viac_ray.storage.files import numbered
+from viac_ray.storage.files import Damaged, numbered
 from viac_ray.storage.lease import Superseded
 from viac_ray.storage.run_folder import Arrays, Checkpoint, File, Row, RunFolder, Segment
 
@@ -74,11 +75,15 @@ class RunWriter:
         if numbers[-1] != self.number + 1:  # Our number had been used, and deleted as old.
             raise Superseded(f"a newer attempt has written to {self.run.folder}")
         # The commit before stays readable, in case this one is damaged later.
-        keep = commit.file_names() | replace(self.commit, checkpoints=[]).file_names()
+        row_files = commit.row_files + self.commit.row_files
         self.commit, self._open_rows, self.number = commit, open_rows, self.number + 1
         for number in numbers[:-2]:
             self.run.commits.delete(numbered(number))
-        for name in set(self._stored_files()) - keep:
+        with suppress(Damaged):  # Without a checkpoint's list of segments, any file may be needed.
+            self._delete_all_but(row_files + [f for each in commit.checkpoints for f in self.run.files(each)])
+
+    def _delete_all_but(self, keep: list[File]) -> None:
+        for name in set(self._stored_files()) - {file["name"] for file in keep}:
             # A newer attempt may have begun since our commit; its files carry a higher number.
             if int(name.split("-")[1]) <= self.number:
                 self.run.folder.delete(name)
@@ -90,15 +95,18 @@ class RunWriter:
                     yield f"{kind}/{name}"
 
     def _checkpoint(self, stem: str, snapshot: Snapshot, last: list[Checkpoint]) -> Checkpoint:
-        replay = [s for old in last for s in old["replay"] or [] if s["stop"] > snapshot.oldest]
+        replay: list[Segment] = []
+        with suppress(Damaged):  # Then all of the replay is written again.
+            replay = [s for old in last for s in self.run.segments(old) if s["stop"] > snapshot.oldest]
         first_new = replay[-1]["stop"] if replay else snapshot.oldest
         for start in range(first_new, snapshot.step, SEGMENT_STEPS):
             stop = min(start + SEGMENT_STEPS, snapshot.step)
             data = safetensors.numpy.save({"transitions": snapshot.transitions(start, stop)})
             file = self._put(f"replay/{stem}-{start}.safetensors", data)
             replay.append(Segment(**file, start=start, stop=stop))
+        listing = self._put(f"replay/{stem}-list.json", json.dumps(replay).encode())
         state = self._put(f"state/{stem}.safetensors", safetensors.numpy.save(snapshot.arrays))
-        return Checkpoint(step=snapshot.step, updates=snapshot.updates, state=state, replay=replay)
+        return Checkpoint(step=snapshot.step, updates=snapshot.updates, state=state, replay=listing)
 
     def _put(self, name: str, data: bytes) -> File:
         self.run.folder.write(name, data)

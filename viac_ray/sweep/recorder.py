@@ -119,7 +119,7 @@ class Recorder(RLlibCallback):
             checkpoint = writer.commit.checkpoints[0]
             try:
                 states.append(writer.run.arrays(checkpoint["state"]))
-                for segment in checkpoint["replay"] or []:
+                for segment in writer.run.segments(checkpoint):
                     pack.engine.replay.write(
                         index, segment["start"], writer.run.arrays(segment)["transitions"]
                     )
@@ -148,7 +148,7 @@ def _fall_back(writer: RunWriter, damage: Damaged) -> None:
 
 def _is_whole(writer: RunWriter, checkpoint: Checkpoint) -> bool:
     try:
-        for file in [checkpoint["state"], *(checkpoint["replay"] or [])]:
+        for file in writer.run.files(checkpoint):
             writer.run.read(file)
     except Damaged:
         return False
