@@ -102,6 +102,8 @@ class Cluster:
     def __exit__(self, *error):
         for machine in self.machines:
             machine.kill_everything()
+            if any(error):
+                print(machine.log.read_text()[-3000:], file=sys.stderr)
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def add_node(self, cpus=1, gpus=0, gibibytes=4, variables=(), hidden=(), own_folder=True):
