@@ -1,7 +1,7 @@
 """One run in this very process, with no Ray and no storage, so that breakpoints work."""
 
 from viac_ray.runs import Run
-from viac_ray.sweep.search import TRAINABLES
+from viac_ray.sweep.trainables import TRAINABLES
 
 
 def train_in_foreground(run: Run) -> None:

@@ -37,9 +37,10 @@ class Recorder(RLlibCallback):
     def __init__(self, job: Job) -> None:
         super().__init__()
         self._job, self._sweep = job, SweepFolder(job.storage, job.name)
+        self.begun = False
 
-    def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
-        pack: Pack = algorithm.pack
+    def begin(self, pack: Pack) -> None:
+        self.begun = True
         self._check_launch()
         if problem := version_problem(self._job.versions):
             raise VersionMismatch(f"Node {socket.gethostname()}: {problem.removesuffix('.')}")

@@ -11,16 +11,17 @@ from typing import Any
 
 from ray import tune
 from ray.tune.experiment import Experiment, Trial
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import SearchAlgorithm
 
 from viac_ray.redact import redact
-from viac_ray.rllib.algorithms import VISAC, VITD3, VITD7, PackAlgorithm
+from viac_ray.rllib.algorithms import VITD3
 from viac_ray.sweep.packing import Placement
 from viac_ray.sweep.queue import Queue
 from viac_ray.sweep.recorder import Job, Recorder
 from viac_ray.sweep.stopping import Stop
+from viac_ray.sweep.trainables import TRAINABLES, in_sweep
 
-TRAINABLES: dict[str, type[PackAlgorithm]] = {"td3": VITD3, "sac": VISAC, "td7": VITD7}
 ITERATION_SECONDS = 3.0  # How often a trial reports, and looks for a request to stop.
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -39,13 +40,13 @@ def run_trials(queue: Queue, job: Job, stop: Stop, on_result: Callable[[dict[str
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     search = _PackSearch(queue, job, stop, on_result)
     for trainable in TRAINABLES.values():
-        tune.register_trainable(trainable.__name__, trainable)
+        tune.register_trainable(trainable.__name__, in_sweep(trainable))
     # Tune's own folder holds nothing that outlives the launch, so it need not be shared.
     with tempfile.TemporaryDirectory(prefix="viac-tune-", ignore_cleanup_errors=True) as scratch:
         try:
             tune.Tuner(
-                VITD3,
-                tune_config=tune.TuneConfig(search_alg=search, reuse_actors=True),
+                VITD3.__name__,  # Only a placeholder. Given the class, Tune would register it over ours.
+                tune_config=tune.TuneConfig(search_alg=search, scheduler=_NewestFirst(), reuse_actors=True),
                 run_config=tune.RunConfig(
                     name="sweep",
                     storage_path=scratch,
@@ -86,6 +87,13 @@ class _PackTrial(Trial):
         )
         self.failure = redact(_COLOURS.sub("", text))
         super().handle_error(exc)
+
+
+class _NewestFirst(FIFOScheduler):
+    """Picks the trial for a freed process. The oldest may have one starting, which Tune would discard."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        return next((t for t in reversed(tune_controller.get_trials()) if t.status == Trial.PENDING), None)
 
 
 class _Unsaved:
