@@ -3,11 +3,14 @@
 env: cartpole-balance
 algorithm: sac
 expectile: [0.5, 0.75]
-seeds: 2
-steps: 20k
+seeds: 5
+steps: 30k
+actor_lr: 1e-3
 learning_starts: 1000
 hidden_size: 64
 batch_size: 128
 eval_every: 2000
-eval_episodes: 2
+eval_episodes: 1
 checkpoint_seconds: 15
+# Networks this small leave a core mostly idle, so each trial trains five runs at once.
+resources: {runs_per_trial: 5}

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from viac_ray.agents.layers import MLP
+from viac_ray.agents.layers import MLP, elu
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.optim import Adam
 from viac_ray.agents.replay import Replay
@@ -51,6 +51,14 @@ def test_layers_start_as_nn_linear_does():
     assert 0.09 < mlp.layers[0].bias.abs().max() <= 0.1
     assert 0.045 < mlp.layers[1].weights[0].abs().max() <= 0.05
     assert not first[0, :400].equal(first[0, 400:])
+
+
+def test_elu_is_torchs_in_value_and_gradient():
+    x = torch.cat([torch.linspace(-100, 100, 4001), torch.tensor([-1e-6, torch.nan])]).requires_grad_()
+    ours, theirs = elu(x), torch.nn.functional.elu(x)
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-7, equal_nan=True)
+    gradients = [torch.autograd.grad(each.sum(), x)[0][:-1] for each in (ours, theirs)]
+    torch.testing.assert_close(*gradients, rtol=0, atol=2e-7)
 
 
 def test_adam_is_torchs():

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 
 from torch import Tensor, nn
-from torch.nn.functional import elu_
 
-from viac_ray.agents.layers import MLP, Linear
+from viac_ray.agents.layers import MLP, Linear, elu
 from viac_ray.agents.noise import Noise
-from viac_ray.agents.policies import Encoder, Shape, normalize
+from viac_ray.agents.policies import Shape, normalize
 
 # [run, count * batch, action] -> [run, critic, count * batch]
 QFunction = Callable[[Tensor], Tensor]
@@ -28,10 +27,10 @@ class TD7Critics(nn.Module):
         super().__init__()
         width = shape.hidden[0]
         self.embed = Linear(noise, "critics/embed", [shape.obs_size, shape.action_size], width, copies=2)
-        self.q = MLP(noise, "critics", [width] * 3, shape.hidden, 1, copies=2, activation=elu_)
+        self.q = MLP(noise, "critics", [width] * 3, shape.hidden, 1, copies=2, activation=elu)
 
-    def at(self, obs: Tensor, encoder: Encoder, zs: Tensor) -> QFunction:
-        begun, zsa, q = self.embed.begin(obs.mT), encoder.zsa(zs), self.q.given(zs)
+    def at(self, obs: Tensor, zs: Tensor, zsa: Callable[[Tensor], Tensor]) -> QFunction:
+        begun, q = self.embed.begin(obs.mT), self.q.given(zs)
 
         def value(action: Tensor) -> Tensor:
             embedded = normalize(self.embed.finish(begun, action.mT).unflatten(1, (2, -1)))

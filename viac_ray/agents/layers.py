@@ -4,8 +4,10 @@ Activations are `[run, feature, batch]`. With the batch last, twin critics share
 their common input, and narrow output layers run several times faster.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +15,23 @@ from torch import Tensor, nn
 from viac_ray.agents.noise import Noise
 
 Activation = Callable[[Tensor], Tensor]
+
+
+def elu(x: Tensor) -> Tensor:
+    """May overwrite `x`. torch's CPU kernel is slow enough to take a tenth of TD7's time."""
+    return _CpuElu.apply(x) if x.is_cpu else nn.functional.elu_(x)
+
+
+class _CpuElu(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor) -> Tensor:
+        result = x.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1).clamp_(min=x)
+        context.save_for_backward(result)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, *context.saved_tensors)
 
 
 class Linear(nn.Module):

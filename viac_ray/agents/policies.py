@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu_
 
-from viac_ray.agents.layers import MLP, Linear
+from viac_ray.agents.layers import MLP, Linear, elu
 from viac_ray.agents.noise import Noise
 
 
@@ -93,9 +92,9 @@ class Encoder(nn.Module):
     def __init__(self, noise: Noise, shape: Shape) -> None:
         super().__init__()
         width = shape.hidden[0]
-        self.state = MLP(noise, "encoder/state", [shape.obs_size], shape.hidden, width, activation=elu_)
+        self.state = MLP(noise, "encoder/state", [shape.obs_size], shape.hidden, width, activation=elu)
         self.action = MLP(
-            noise, "encoder/action", [width, shape.action_size], shape.hidden, width, activation=elu_
+            noise, "encoder/action", [width, shape.action_size], shape.hidden, width, activation=elu
         )
 
     def zs(self, obs: Tensor) -> Tensor:

@@ -49,9 +49,10 @@ class TD7Agent(DeterministicAgent):
     def learn(self, batch: Batch, phase: Phase) -> None:
         self._update_encoder(batch)
         zs = self.policy.encoder.zs(batch.obs)
-        self.update_critics(batch, self.critics.at(batch.obs, self.policy.encoder, zs))
+        zsa = self.policy.encoder.zsa(zs)
+        self.update_critics(batch, self.critics.at(batch.obs, zs, zsa))
         if phase.actor:
-            q = self.critics.at(batch.obs, self.policy.encoder, zs)
+            q = self.critics.at(batch.obs, zs, zsa)
             for _ in range(self.settings.actor_steps):
                 loss = -q(self.policy(batch.obs, zs)).mean((1, 2))
                 self.actor_optimizer.minimize(loss)
@@ -82,11 +83,12 @@ class TD7Agent(DeterministicAgent):
         return huber_loss(error, torch.zeros_like(error), reduction="none")
 
     def q(self, obs: Tensor) -> QFunction:
-        return self.critics.at(obs, self.policy.encoder, self.policy.encoder.zs(obs))
+        zs = self.policy.encoder.zs(obs)
+        return self.critics.at(obs, zs, self.policy.encoder.zsa(zs))
 
     def next_state(self, batch: Batch) -> NextState:
         policy, obs = self.target_policy, batch.next_obs
         zs = policy.encoder.zs(obs)
         return SmoothedNextState(
-            self, batch, self.target_critics.at(obs, policy.encoder, zs), policy(obs, zs)
+            self, batch, self.target_critics.at(obs, zs, policy.encoder.zsa(zs)), policy(obs, zs)
         )

@@ -12,6 +12,7 @@ from viac_ray.sweep.hardware import Node, this_machine
 _OBJECT_STORE_BYTES = 80 * 2**20  # Ray's least: trials send only small results.
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
+    "REPORTER_UPDATE_INTERVAL_MS": "600000",  # Nothing shows its figures.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or Ray turns 127.0.0.1 into the LAN address.
 }
@@ -43,6 +44,8 @@ def start_local_ray(node: Node | None = None, env_vars: Mapping[str, str] = {}) 
             _memory=node.memory,
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
+            # With no dashboard to show them, these would only take time from training.
+            _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0},
             runtime_env={"env_vars": {"HOME": real_home, **env_vars}},
         )
     finally:
