@@ -8,6 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+# One GPU for us and for the baseline alike. Set before torch looks.
+os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+
 import torch
 from measure import UNEVALUATED, WALKER, rates_in_turn, show, show_machine, time_sweep, warm_pack
 
@@ -36,10 +39,10 @@ def baseline_rate(algorithm: str, processes: int) -> float:
 
 
 def grid() -> None:
-    """100 runs with every default, so evaluation and checkpoints are on."""
+    """100 runs with every default. At the target rate, the timed 15,000 steps span a checkpoint."""
     expectiles = [0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95]
     for algorithm, target in (("td3", 20_000), ("sac", 14_000)):
-        settings = WALKER | {"algorithm": algorithm, "expectile": expectiles, "seeds": 10, "steps": 25_000}
+        settings = WALKER | {"algorithm": algorithm, "expectile": expectiles, "seeds": 10, "steps": 30_000}
         ours = time_sweep(sized(settings, seeds=1, steps=60, resources={"runs_per_trial": 10})).rate
         show(f"VI-{algorithm.upper()}, 100 runs through viac sweep", f"{ours:,.0f} steps/s", f"{target:,}")
         theirs = {

@@ -7,10 +7,12 @@ export PYTHONPATH=$PWD${PYTHONPATH:+:$PYTHONPATH}
 
 "$python" -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "torch finds no GPU.")'
 (($#)) || set -- tests grid alone untuned
+failed=0  # A failure must not cost the stages after it their time on the GPU.
 for stage in "$@"; do
   if [[ $stage == tests ]]; then
-    "$python" -m pytest -q -n 4 -m gpu tests/agents tests/test_reference_traces.py
+    "$python" -m pytest -q -n 4 -m gpu tests/agents tests/rllib tests/test_reference_traces.py || failed=1
   else
-    "$python" benchmarks/gpu.py "$stage"
+    "$python" benchmarks/gpu.py "$stage" || failed=1
   fi
 done
+exit "$failed"

@@ -11,13 +11,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import harmonic_mean, median
+from statistics import median
 from typing import Any
 
 import psutil
 
 from viac_ray.runs import Run, resolve
-from viac_ray.storage.results import load_results
+from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.training.pack import Pack
 
 VIAC_COMMAND = [sys.executable, "-c", "from viac_ray.cli.main import main; main()"]
@@ -39,14 +39,14 @@ def time_sweep(settings: Mapping[str, Any]) -> SweepTiming:
         subprocess.run(
             [*VIAC_COMMAND, "sweep", "bench.yaml"], cwd=folder, check=True, stdout=subprocess.DEVNULL
         )
-        table = load_results("bench", Path(folder, "viac_runs"))
-        first_rows = (json.loads(path.read_text())[0] for path in Path(folder).glob("*/bench/runs/*/rows/*"))
-        first_step = min(row["time"] for row in first_rows) / 1000 - started
-    rates = table[(table.metric == "perf/steps_per_second")]
-    steady = rates[rates.step - rates.eval_every > rates.learning_starts]
-    return SweepTiming(
-        sum(harmonic_mean(run.value) for _, run in steady.groupby("run", observed=True)), first_step
-    )
+        sweep = SweepFolder.existing("bench", Path(folder, "viac_runs"))
+        runs = sweep.last_launch().runs
+        rows = [row for run in runs for row in sweep.run(run).history()[1]]
+    steady = [row for row in rows if row["step"] > runs[0].settings["learning_starts"]]
+    steps, times = [row["step"] for row in steady], [row["time"] / 1000 for row in steady]
+    # By the wall clock, so that runs which took turns are not counted as if they ran at once.
+    rate = len(runs) * (max(steps) - min(steps)) / (max(times) - min(times))
+    return SweepTiming(rate, min(row["time"] for row in rows) / 1000 - started)
 
 
 def warm_pack(settings: Mapping[str, Any], runs: int = 1, device: str = "cpu", workers: int = 0) -> Pack:
@@ -86,6 +86,5 @@ def show(what: str, figure: str, target: str = "") -> None:
 
 def show_machine() -> None:
     names = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name")]
-    print(
-        f"{names[0].partition(': ')[2] if names else platform.machine()}, {len(os.sched_getaffinity(0))} cores"
-    )
+    name = names[0].partition(": ")[2] if names else platform.machine()
+    print(f"{name}, {len(os.sched_getaffinity(0))} cores")

@@ -49,7 +49,9 @@ def commands() -> None:
             first, *others = sweep.last_launch().runs
             writer = RunWriter(sweep.run(first))
             file = {"name": "replay/0001-00000100-0a1b2c-1000000.safetensors", "crc32": 2**31}
-            checkpoint = Checkpoint(step=2 * 10**6, updates=2 * 10**6, state=file, replay=file)
+            checkpoint = Checkpoint(
+                step=2 * 10**6, updates=2 * 10**6, last_row_step=0, state=file, replay=file
+            )
             writer.record(
                 attempt=1, state="stopped", checkpoints=[checkpoint] * 2, versions=[current_versions()]
             )

@@ -3,7 +3,11 @@
 import os
 import re
 
-_URI_PASSWORD = re.compile(r"(://[^/:@\s]*:)[^/\s]*@|([?&](?:password|token)=)[^&\s]*")
+_SECRETS = (
+    re.compile(r"(://[^/:@\s]*:)(?!\d+/)\S*(?=@)"),  # A password; digits and a slash are a port.
+    re.compile(r"(://)[^/:@\s]+(?=@)"),  # A token in place of a user.
+    re.compile(r"([?&]\w*(?:pass|pwd|token|secret|key|connect)\w*=)[^&\s]*", re.IGNORECASE),
+)
 _SECRET_NAME = re.compile(r"TOKEN$|PASSWORD$|SECRET")
 _SHORTEST_SECRET = 6  # Masking every "1" or "true" would ruin a log and hide nothing.
 
@@ -12,4 +16,6 @@ def redact(text: str) -> str:
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name) and len(value) >= _SHORTEST_SECRET:
             text = text.replace(value, "***")
-    return _URI_PASSWORD.sub(lambda match: f"{match[1]}***@" if match[1] else f"{match[2]}***", text)
+    for pattern in _SECRETS:
+        text = pattern.sub(r"\1***", text)
+    return text

@@ -30,3 +30,8 @@ def test_an_operator_with_state_noise_and_a_schedule_passes():
 )
 def test_a_mistake_is_named(operator, check, named):
     assert named in problems(f"operators:{operator}")[check]
+
+
+def test_an_operator_cannot_log_into_a_built_in_metric():
+    with pytest.raises(ValueError, match="train/q_mean is a built-in"):
+        problems("operators:TakesAName")

@@ -63,3 +63,10 @@ def test_dm_control_observations_are_flattened_in_the_spaces_order():
 
 def test_quadruped_keeps_each_dimensions_bounds():
     assert len(set(load_task({"env": "quadruped-walk"}).high)) == 3
+
+
+def test_a_task_that_asks_for_a_renderer_runs_headless():
+    pool = Pool(load_task({"env": "quadruped-escape"}), 1)
+    for order in (Order.RESET, Order.STEP):
+        pool.board["order"] = order
+        assert pool.run() == {}

@@ -32,7 +32,8 @@ RETURN = "evaluation/env_runners/episode_return_mean"
 
 def small(config_class=VISACConfig, env="toys:Reach-v0"):
     sizes = {"hidden_size": 16, "batch_size": 16, "learning_starts": 20, "eval_every": 30, "update_every": 1}
-    return config_class().environment(env).training(gamma=0.5, **sizes).debugging(seed=0)
+    config = config_class().environment(env).learners(num_gpus_per_learner=0)
+    return config.training(gamma=0.5, **sizes).debugging(seed=0)
 
 
 def test_the_class_family():
@@ -209,3 +210,21 @@ def test_tune_runs_a_grid_under_asha_with_a_registered_environment(tmp_path):
         assert VISAC.from_checkpoint(best.checkpoint).evaluate() == results[-1]["evaluation"]
     finally:
         ray.shutdown()
+
+
+@pytest.mark.gpu
+def test_a_gpu_is_used_with_no_flag_and_restores_under_its_graphs(tmp_path):
+    algo = (
+        small()
+        .learners(num_gpus_per_learner="auto")
+        .pack([{"seed": 1}, {"seed": 2}])
+        .resources(num_cpus_for_main_process=2)
+        .build_algo()
+    )
+    assert algo.pack.engine.device.type == "cuda"
+    algo.train()
+    path = algo.save_to_path(tmp_path)
+    expected = algo.train()
+    algo.restore_from_path(path)
+    assert algo.train()["evaluation"] == expected["evaluation"]
+    algo.stop()

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from command import viac
 from stored import store_launch, store_progress
+from sweeps import User
 
 from viac_ray.redact import redact
 from viac_ray.storage.logs import LogReader, LogWriter
@@ -48,6 +49,7 @@ def test_older_runs_and_longer_budgets_stay_apart_and_intact(tmp_path):
     assert [
         len(json.loads(viac("status", *common, "--json", *more))["runs"]) for more in ([], ["--all"])
     ] == [1, 2]
+    assert json.loads(viac("status", *common, "--json"))["runs"][0]["latest_return"] == 10 / 3
     assert viac("status", "--storage", tmp_path).split() == ["s", "1", "run", "1", "finished"]
 
 
@@ -63,3 +65,34 @@ def test_logs_arrive_whole_across_parts_and_without_secrets(tmp_path, monkeypatc
     writer.append("hunter2hunter2 postgresql://me:p@ss@db/mlflow")
     assert reader.read_new() == "*** postgresql://me:***@db/mlflow"
     assert redact("http://db:5000/x?password=abc&y=1") == "http://db:5000/x?password=***&y=1"
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("https://TOKEN@host/x", "https://***@host/x"),
+        ("postgresql://u:pa/ss@host/db", "postgresql://u:***@host/db"),
+        ("http://host?a=1&access_token=abc", "http://host?a=1&access_token=***"),
+        ("mssql:///?odbc_connect=PWD%3Dabc", "mssql:///?odbc_connect=***"),
+        ("http://host:5000/a@b sqlite:////home/a@b/x.db", "http://host:5000/a@b sqlite:////home/a@b/x.db"),
+    ],
+)
+def test_each_form_of_secret_in_a_uri_is_masked(text, shown):
+    assert redact(text) == redact(shown) == shown
+
+
+@pytest.mark.parametrize("kind", ["rows", "commits"])
+def test_a_run_with_no_whole_copy_fails_by_name_and_nothing_is_deleted(tmp_path, kind):
+    (run,) = runs(env="toys:Reach-v0")
+    sweep = store_launch(tmp_path, [run])
+    store_progress(sweep, run, [0, 5], state="running").record(state="stopped")
+    folder = tmp_path / "s/runs" / run.id
+    for path in (folder / kind).iterdir():
+        path.write_bytes(path.read_bytes()[:-20])
+    stored = {path: path.read_bytes() for path in folder.rglob("*.*")}
+    with User(tmp_path) as user:
+        output = user.run(
+            "resume", "s", "--storage", tmp_path, "--tracking-uri", "http://127.0.0.1:9", code=1
+        )
+    assert f"{folder}/{kind}" in output and "1 failed" in output
+    assert {path: path.read_bytes() for path in folder.rglob("*.*")} == stored

@@ -45,3 +45,7 @@ class DrawsGlobally(Operator):
 class KeepsAnAxis(Operator):
     def bootstrap(self, next_state):
         return next_state.values()
+
+
+class TakesAName(Operator):
+    logs = ("q_mean",)

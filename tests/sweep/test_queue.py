@@ -5,10 +5,11 @@ from dataclasses import replace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from stored import store_launch, store_progress
+from stored import snapshot, store_launch, store_progress
 
 from viac_ray.errors import StorageError, UserError
 from viac_ray.settings import Resources
+from viac_ray.storage.run_writer import RunWriter
 from viac_ray.sweep.footprint import Footprint
 from viac_ray.sweep.grid import expand
 from viac_ray.sweep.hardware import Node
@@ -99,3 +100,23 @@ def test_a_trials_storage_error_stops_the_sweep(queue_of):
         queue.give_back(
             queue.take(), "...\nviac_ray.errors.StorageError: Cannot write x: No space", stopping=False
         )
+
+
+def test_runs_checkpointed_before_and_after_a_row_or_not_at_all_do_not_share_a_pack(tmp_path):
+    runs = expand({"env": "toys:Reach-v0", "seeds": 4})
+    sweep = store_launch(tmp_path, runs)
+    for run, last_row_step in zip(runs, (-1, 0, 0), strict=False):
+        RunWriter(sweep.run(run)).record(snapshot=replace(snapshot(0), last_row_step=last_row_step))
+    queue = Queue(make_plan(sweep, sweep.last_launch()), 1, lambda: [H100], lambda *_: None)
+    assert [[member.run.seed for member in pack.members] for pack in iter(queue.take, None)] == [
+        [0],
+        [1, 2],
+        [3],
+    ]
+
+
+def test_an_update_that_cannot_be_captured_is_not_retried(queue_of):
+    sweep, queue = queue_of(5, H100)
+    queue.give_back(queue.take(), "...\nviac_ray.agents.graphs.ReplayMismatch: no", stopping=False)
+    assert queue.take() is None
+    assert {each.state for each in sweep.standings(sweep.last_launch().runs)} == {"failed"}

@@ -1,5 +1,6 @@
 import shutil
 import socket
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -126,10 +127,22 @@ def test_sync_publishes_to_another_server_and_status_shows_the_lag(sweep, uri, t
         )
     assert "Nothing is lost" in refusal and "secret" not in refusal
     other = f"sqlite:///{shutil.copy(empty_database, tmp_path / 'other.db')}"
-    for each in (uri, other):
+    for each in (other, uri):
+        assert "MLflow is behind on 2 runs" in viac("status", *common)
         viac("sync", *common, "--tracking-uri", each)
         assert in_mlflow(each)[1] == expected_points()
     assert "MLflow" not in viac("status", *common)
+
+
+def test_sync_goes_where_the_sweep_was_launched_to(sweep, tmp_path, uri, empty_database):
+    other = f"sqlite:///{shutil.copy(empty_database, tmp_path / 'other.db')}"
+    sweep.save_launch(2, replace(sweep.last_launch(), tracking_uri=other))
+    viac("sync", "s", "--storage", tmp_path)
+    assert in_mlflow(other)[1] == expected_points()
+    assert "MLflow" not in viac("status", "s", "--storage", tmp_path)
+    sweep.save_launch(3, replace(sweep.last_launch(), tracking_uri="http://me:***@server"))
+    for command in ("sync", "resume"):
+        assert "with its secret" in viac(command, "s", "--storage", tmp_path, code=2)
 
 
 def test_a_run_trained_again_from_scratch_is_not_spliced_onto_its_old_curve(sweep, uri):

@@ -1,9 +1,12 @@
 """Recording a function once and replaying it, and the guard that checks the recording."""
 
+import gc
 from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
+
+from viac_ray.errors import one_line
 
 Function = Callable[[], None]
 Recorder = Callable[[Function], Function]
@@ -22,9 +25,17 @@ def record_cuda_graph(function: Function) -> Function:
         function()
     torch.cuda.current_stream().wait_stream(stream)
     graph = torch.cuda.CUDAGraph()
-    # Ray's threads may call CUDA meanwhile, which the default mode takes for an error.
-    with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
-        function()
+    gc.collect()  # Destroying an abandoned graph during a capture would invalidate it.
+    try:
+        # Ray's threads may call CUDA meanwhile, which the default mode takes for an error.
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            function()
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise ReplayMismatch(
+            f"the update cannot be captured ({one_line(error)}); try `viac doctor`"
+        ) from error
     return graph.replay
 
 

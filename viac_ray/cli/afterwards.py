@@ -30,7 +30,7 @@ def after_sweep(sweep: SweepFolder, tracking_uri: str) -> None:
 
 def _publish_aside(sweep: SweepFolder, uri: str) -> str | None:
     """What went wrong, if anything."""
-    if describe_lag(sweep, {}, running=False):
+    if describe_lag(sweep, uri, {}, running=False):
         return "it did not take all of the runs"
     seconds = round(SECONDS + SECONDS_PER_RUN * len(sweep.run_ids()))
     print("Adding the report and mean curves to MLflow.", flush=True)

@@ -20,7 +20,7 @@ from viac_ray.sweep.cluster import Cluster, LocalCluster
 from viac_ray.sweep.packing import form_packs, share_of
 from viac_ray.sweep.plan import Plan, make_plan
 from viac_ray.sweep.stopping import EXIT_STOPPED
-from viac_ray.tracking.location import sqlite_file, tracking_uri
+from viac_ray.tracking.location import remembered_uri, sqlite_file, tracking_uri, unless_default
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,11 @@ def open_cluster(address: str | None, runs: Sequence[Run]) -> Cluster:
     return RemoteCluster(address, runs)
 
 
-def drivers_uri(storage: Folder, given_uri: str | None) -> str:
+def drivers_uri(storage: Folder, given_uri: str | None, remembered: str | None = None) -> str:
     """In a job, the head's own variable applies."""
-    return tracking_uri(storage, given_uri or os.environ.get("MLFLOW_TRACKING_URI"))
+    return tracking_uri(
+        storage, remembered_uri(given_uri or os.environ.get("MLFLOW_TRACKING_URI"), remembered)
+    )
 
 
 def _plan(request: Request) -> Plan:
@@ -80,7 +82,10 @@ def _submit(request: Request, address: str, detach: bool) -> None:
 
 def _drive(request: Request, address: str | None) -> None:
     sweep = request.sweep
-    uri, plan = drivers_uri(sweep.storage, request.given_uri), _plan(request)
+    uri = drivers_uri(sweep.storage, request.given_uri, request.launch.tracking_uri)
+    plan = _plan(
+        replace(request, launch=replace(request.launch, tracking_uri=unless_default(sweep.storage, uri)))
+    )
     cluster, resources = open_cluster(address, plan.launch.runs), plan.options.resources
     share = share_of(cluster.nodes(), resources)
     packs = form_packs(plan.waiting, share, resources, plan.footprint)
@@ -98,7 +103,7 @@ def _drive(request: Request, address: str | None) -> None:
     if outcome.trouble:
         print(f"viac: {outcome.trouble}\nThen run `viac resume {sweep.name}`.", file=sys.stderr)
         raise typer.Exit(EXIT_STOPPED)
-    states = views.show_outcome(sweep, plan.launch.runs, request.given_uri)
+    states = views.show_outcome(sweep, plan.launch)
     if states - {"finished", "failed", "diverged"}:
         raise typer.Exit(EXIT_STOPPED)
     if not outcome.stopped:

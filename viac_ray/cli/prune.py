@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from viac_ray.cli.options import Name, Storage
+from viac_ray.errors import UserError
 
 
 def prune(
@@ -14,6 +15,7 @@ def prune(
 ) -> None:
     """Free disk by dropping finished runs' replay. They can then not be trained for longer."""
     from viac_ray.cli.text import plural
+    from viac_ray.storage.files import Damaged
     from viac_ray.storage.lease import Lease
     from viac_ray.storage.run_folder import Checkpoint
     from viac_ray.storage.run_writer import RunWriter
@@ -33,7 +35,10 @@ def prune(
         if not yes:
             typer.confirm("Prune?", abort=True)
         for run in runs:
-            writer = RunWriter(sweep.run(run))
+            try:
+                writer = RunWriter(sweep.run(run))
+            except Damaged as damage:
+                raise UserError(str(damage)) from None
             if writer.commit.state == "finished":
                 last: Checkpoint = {**writer.commit.checkpoints[0], "replay": None}
                 writer.record(checkpoints=[last])

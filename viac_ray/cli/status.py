@@ -52,10 +52,14 @@ def _list_runs(name: str, storage: str | None, json: bool, all_runs: bool) -> No
     from viac_ray.tracking.lag import describe_lag
 
     sweep = SweepFolder.existing(name, storage)
-    standings = sweep.standings(sweep.all_runs() if all_runs else sweep.last_launch().runs)
+    launch = sweep.last_launch()
+    standings = sweep.standings(sweep.all_runs() if all_runs else launch.runs)
     holder = live_holder(sweep.lease)
     lag = describe_lag(
-        sweep, {each.run.id: each.commit.last_row_step for each in standings}, running=bool(holder)
+        sweep,
+        launch.tracking_uri,
+        {each.run.id: each.commit.last_row_step for each in standings},
+        running=bool(holder),
     )
     if json:
         held = holder and {"host": holder.host, "pid": holder.pid}

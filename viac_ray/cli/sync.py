@@ -16,7 +16,9 @@ def sync(name: Name, storage: Storage = None, tracking_uri: TrackingUri = None) 
     from viac_ray.tracking.publisher import Publisher, publisher_lease
 
     sweep = SweepFolder.existing(name, storage)
-    uri = location.tracking_uri(sweep.storage, tracking_uri)
+    uri = location.tracking_uri(
+        sweep.storage, location.remembered_uri(tracking_uri, sweep.last_launch().tracking_uri)
+    )
     try:
         for restored in Publisher(sweep, uri, restore=True).restored:
             print(f"Restored {restored}, which had been deleted in MLflow.")

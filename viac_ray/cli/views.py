@@ -12,8 +12,8 @@ from statistics import fmean, stdev
 
 from viac_ray.cli.text import count_states, plural, print_columns, run_json
 from viac_ray.redact import redact
-from viac_ray.runs import Run, short_groups
-from viac_ray.storage.sweep_folder import SweepFolder, open_storage
+from viac_ray.runs import short_groups
+from viac_ray.storage.sweep_folder import Launch, SweepFolder, open_storage
 from viac_ray.sweep.footprint import readable
 from viac_ray.sweep.packing import Placement, Share
 from viac_ray.sweep.plan import Plan
@@ -75,10 +75,11 @@ def show_plan(plan: Plan, packs: Sequence[Placement], share: Share, uri: str, *,
     print(flush=True)
 
 
-def show_outcome(sweep: SweepFolder, runs: list[Run], given_uri: str | None) -> set[str]:
+def show_outcome(sweep: SweepFolder, launch: Launch) -> set[str]:
     """Returns the states that the runs are in."""
     from viac_ray.storage.results import read_curves
 
+    runs, uri = launch.runs, launch.tracking_uri
     curves = read_curves(sweep, runs)
     groups, names = defaultdict(list), short_groups(runs)
     for each in curves:
@@ -101,24 +102,26 @@ def show_outcome(sweep: SweepFolder, runs: list[Run], given_uri: str | None) -> 
     print_columns(lines, limit=10 * LISTED)
     states = [each.state for each in curves]
     print(f"\n{count_states(states)}. Returns are means over seeds, +- one standard error.")
-    if lag := describe_lag(sweep, {each.run.id: each.commit.last_row_step for each in curves}, running=False):
+    if lag := describe_lag(
+        sweep, uri, {each.run.id: each.commit.last_row_step for each in curves}, running=False
+    ):
         print(lag)
     print("\nNext:")
     print_columns(
-        [f"  {command}", f"# {purpose}"] for command, purpose in _next_commands(sweep, set(states), given_uri)
+        [f"  {command}", f"# {purpose}"] for command, purpose in _next_commands(sweep, set(states), uri)
     )
     return set(states)
 
 
-def _next_commands(sweep: SweepFolder, states: set, given_uri: str | None) -> Iterable[tuple[str, str]]:
+def _next_commands(sweep: SweepFolder, states: set, uri: str | None) -> Iterable[tuple[str, str]]:
     name = shlex.quote(sweep.name)
     where = "" if sweep.storage == open_storage() else f" --storage {shlex.quote(str(sweep.storage))}"
-    own_uri = given_uri and given_uri != os.environ.get("MLFLOW_TRACKING_URI")
-    tracking = f" --tracking-uri {shlex.quote(redact(given_uri or ''))}" if own_uri else ""
+    in_environment = uri == redact(os.environ.get("MLFLOW_TRACKING_URI", ""))
+    tracking = f" --tracking-uri {shlex.quote(uri)}" if uri and not in_environment else ""
     if states & {"failed", "diverged"}:
         yield f"viac status {name}{where}", "what went wrong"
     if states - {"finished", "diverged"}:
-        yield f"viac resume {name}{where}{tracking}", "run what is missing"
+        yield f"viac resume {name}{where}", "run what is missing"
     yield f"viac ui{where}{tracking}", "the curves, in MLflow"
     yield f"viac report {name} --out report{where}", "figures with error bands"
     yield f"viac export {name} --out {shlex.quote(f'{sweep.name}.csv')}{where}", "every number"

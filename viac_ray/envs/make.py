@@ -91,7 +91,11 @@ def _make_dm_control(domain: str, task: str, config: dict[str, Any], limit: int 
 
     # Episodes are seeded at reset; this seed is for tasks that draw their model when they are built.
     arguments = {"random": 0} | ({"time_limit": float("inf")} if limit else {}) | config
-    return DmControlCompatibilityV0(suite.load(domain, task, task_kwargs=arguments))
+    env = suite.load(domain, task, task_kwargs=arguments)
+    if os.environ["MUJOCO_GL"] == "disable":
+        # quadruped-escape asks for a renderer at each reset, only to show it the new terrain.
+        env.physics._make_rendering_contexts = lambda: None
+    return DmControlCompatibilityV0(env)
 
 
 def _own_time_limit(env: gym.Env) -> int | None:

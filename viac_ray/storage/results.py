@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from viac_ray.runs import SCOPES, Run, value_of
+from viac_ray.storage.files import Damaged
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, State
 from viac_ray.storage.sweep_folder import SweepFolder, state_of
@@ -39,12 +40,16 @@ def read_curves(sweep: SweepFolder, runs: list[Run]) -> list[Curves]:
 
     def read(run: Run) -> Curves:
         folder = sweep.run(run)
-        newest_row = folder.latest().last_row_step
-        commit, rows = folder.history()
-        if commit.last_row_step < newest_row:
-            warnings.warn(
-                f"The newest rows of {run.name} are damaged: `viac resume` remakes them.", stacklevel=1
-            )
+        latest = folder.latest()
+        try:
+            commit, rows = folder.history()
+            if commit.last_row_step < latest.last_row_step:
+                warnings.warn(
+                    f"The newest rows of {run.name} are damaged: `viac resume` remakes them.", stacklevel=1
+                )
+        except Damaged as damage:
+            warnings.warn(f"{run.name} is left out: {damage}", stacklevel=1)
+            commit, rows = Commit(attempt=latest.attempt, state="failed", error=str(damage)), []
         rows = [row for row in rows if run.steps is None or row["step"] <= run.steps]
         metrics = sorted({key for row in rows for key in row["metrics"]})
         values = np.array([[row["metrics"].get(key, np.nan) for key in metrics] for row in rows], dtype=float)

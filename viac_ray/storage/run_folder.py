@@ -14,6 +14,7 @@ from viac_ray.storage.files import FORMAT, Damaged, Folder
 State = Literal["pending", "running", "finished", "stopped", "failed", "diverged"]
 Arrays = dict[str, np.ndarray]
 POLICY_PREFIX = "agent.policy."
+START = (0,)  # The position of a run with no checkpoint.
 
 
 class Row(TypedDict):
@@ -37,6 +38,7 @@ class Segment(File):
 class Checkpoint(TypedDict):
     step: int
     updates: int
+    last_row_step: int
     state: File
     replay: File | None  # The list of its segments, kept apart so that records stay small. None once pruned.
 
@@ -64,8 +66,11 @@ class Commit:
         return self.checkpoints[0]["step"] if self.checkpoints else 0
 
     @property
-    def updates(self) -> int:
-        return self.checkpoints[0]["updates"] if self.checkpoints else 0
+    def position(self) -> tuple[int, ...]:
+        """Where in its loop the run is checkpointed. Only runs that agree can go on in one pack."""
+        if not self.checkpoints:
+            return START
+        return self.step, self.checkpoints[0]["updates"], self.checkpoints[0]["last_row_step"]
 
 
 class RunFolder:
@@ -74,20 +79,29 @@ class RunFolder:
         self.commits = folder / "commits"
 
     def latest(self) -> Commit:
-        return next((Commit(**record) for _, record in self.commits.newest_records()), Commit())
+        for _, record in self.commits.newest_records():
+            return Commit(**record)
+        # Listed afresh first: a run's very first record may have arrived since.
+        if self.commits.numbers() and not next(self.commits.newest_records(), None):
+            return Commit(attempt=1, state="failed", error=self.advise(f"{self.commits} is damaged"))
+        return Commit()
 
     def history(self) -> tuple[Commit, list[Row]]:
-        """The newest commit whose metric rows are whole, and those rows."""
-        while True:
-            numbers = self.commits.numbers()
+        """The newest commit whose metric rows are whole, and those rows. Raises Damaged if there is none."""
+        while numbers := self.commits.numbers():
+            damage = f"{self.commits} is damaged"
             for _, record in self.commits.newest_records():
                 commit = Commit(**record)
                 try:
                     return commit, [row for file in commit.row_files for row in json.loads(self.read(file))]
-                except Damaged:
-                    continue
+                except Damaged as error:
+                    damage = str(error)
             if self.commits.numbers() == numbers:  # Else a writer replaced the files under us.
-                return Commit(), []
+                raise Damaged(self.advise(damage))
+        return Commit(), []
+
+    def advise(self, damage: object) -> str:
+        return f"{damage}, with no whole copy. Restore it, or delete {self.folder} to start this run over."
 
     def read(self, file: File) -> bytes:
         try:

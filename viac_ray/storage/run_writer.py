@@ -30,6 +30,7 @@ class Snapshot:
     arrays: Arrays
     oldest: int
     transitions: Callable[[int, int], np.ndarray]
+    last_row_step: int = -1
 
 
 class RunWriter:
@@ -106,7 +107,13 @@ class RunWriter:
             replay.append(Segment(**file, start=start, stop=stop))
         listing = self._put(f"replay/{stem}-list.json", json.dumps(replay).encode())
         state = self._put(f"state/{stem}.safetensors", safetensors.numpy.save(snapshot.arrays))
-        return Checkpoint(step=snapshot.step, updates=snapshot.updates, state=state, replay=listing)
+        return Checkpoint(
+            step=snapshot.step,
+            updates=snapshot.updates,
+            last_row_step=snapshot.last_row_step,
+            state=state,
+            replay=listing,
+        )
 
     def _put(self, name: str, data: bytes) -> File:
         self.run.folder.write(name, data)

@@ -4,7 +4,8 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from viac_ray.errors import UserError, nearest
@@ -14,6 +15,7 @@ from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, RunFolder, State
 
 DEFAULT_STORAGE = "viac_runs"
+Item = TypeVar("Item")
 T = TypeVar("T")
 
 
@@ -26,6 +28,7 @@ class Launch:
     paths: list[str] = field(default_factory=list)  # Where the user's own modules are imported from.
     # For each `revision/reference` ever launched here, the hash of each module behind it.
     code: dict[str, dict[str, str]] = field(default_factory=dict)
+    tracking_uri: str | None = None  # Without its secrets; None for the default.
 
     def make_importable(self) -> None:
         sys.path += [path for path in self.paths if path not in sys.path]
@@ -124,16 +127,26 @@ class SweepFolder:
     def standings(self, runs: list[Run]) -> list[Standing]:
         holder = live_holder(self.lease)
         stored = set(self.run_ids())
-        commits = self.map(lambda run: self.run(run).latest() if run.id in stored else Commit(), runs)
+        commits = self.map(lambda run: self._latest(run) if run.id in stored else Commit(), runs)
         live_launch = holder.number if holder else None
         return [Standing(r, c, state_of(r, c, live_launch)) for r, c in zip(runs, commits, strict=True)]
 
-    def map(self, read: Callable[[Run], T], runs: list[Run]) -> list[T]:
-        """Reads many runs. On S3, latency dominates, so requests overlap."""
+    def map(self, access: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
+        """Reads or writes many runs. On S3, latency dominates, so requests overlap."""
         if self.folder.is_local:
-            return [read(run) for run in runs]
+            return [access(item) for item in items]
         with ThreadPoolExecutor(32) as pool:
-            return list(pool.map(read, runs))
+            return list(pool.map(access, items))
+
+    def _latest(self, run: Run) -> Commit:
+        """With the return at the run's budget, if it was once trained for longer."""
+        commit = self.run(run).latest()
+        if run.steps is None or commit.last_row_step <= run.steps:
+            return commit
+        within = None
+        with suppress(Damaged):
+            within = [row for row in self.run(run).history()[1] if row["step"] <= run.steps][-1:]
+        return replace(commit, latest_return=within[0]["metrics"].get("eval/return_mean") if within else None)
 
     def request_stop(self, launch: int) -> None:
         (self.folder / "stop").write_record(numbered(launch), {})

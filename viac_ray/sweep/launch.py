@@ -6,16 +6,19 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 from rich.live import Live
 
 from viac_ray.errors import StorageError
+from viac_ray.runs import Run
+from viac_ray.storage.files import Damaged
 from viac_ray.storage.lease import Held, Lease, Superseded, check_held
 from viac_ray.storage.logs import LogWriter
 from viac_ray.storage.run_folder import Commit, State
 from viac_ray.storage.run_writer import RunWriter
-from viac_ray.storage.sweep_folder import SweepFolder
+from viac_ray.storage.sweep_folder import Standing
 from viac_ray.sweep import user_code
 from viac_ray.sweep.cluster import Cluster
 from viac_ray.sweep.output import Output
@@ -47,8 +50,7 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str) -> Outcome:
             stop = Stop(output.say)
             stop.catch_signals()
             _save_launch(plan, number)
-            # The last holder may have gone on while we planned or waited.
-            plan = replace(plan, standings=sweep.standings(plan.launch.runs))
+            plan = replace(plan, standings=_checked_standings(plan, output))
             publisher = BackgroundPublisher(sweep, tracking_uri)
             stop.before_exit.append(publisher.kill)
             try:
@@ -70,10 +72,24 @@ def _save_launch(plan: Plan, number: int) -> None:
         for name, digest in user_code.fingerprint(modules).items():
             (sweep.folder / "code").write(f"{name}-{digest}.py", modules[name])
     sweep.save_launch(number, plan.launch)
-    for each in plan.standings:
+
+
+def _checked_standings(plan: Plan, output: Output) -> list[Standing]:
+    """Read afresh, as the last holder may have gone on while we planned. Runs past repair are left out."""
+    sweep = plan.sweep
+
+    def is_usable(run: Run) -> bool:
+        try:
+            writer = RunWriter(sweep.run(run))
+        except Damaged as damage:
+            output.say(f"Run {run.id} failed: {damage}")
+            return False
         # A writer starts from the newest commit whose rows are whole, so this reopens a damaged run.
-        if each.commit.row_files and sweep.run(each.run).history()[0] != sweep.run(each.run).latest():
-            RunWriter(sweep.run(each.run)).record(state="stopped")
+        if writer.commit != writer.run.latest():
+            writer.record(state="stopped")
+        return True
+
+    return sweep.standings(list(compress(plan.launch.runs, sweep.map(is_usable, plan.launch.runs))))
 
 
 def _train(
@@ -90,7 +106,7 @@ def _train(
     def on_result(result: dict[str, Any]) -> None:
         publisher.notify(progress.on_result(result))
 
-    with _watching(plan.sweep, number, stop, output, progress), cluster.connected(plan.launch):
+    with _watching(plan, number, stop, output, progress), cluster.connected(plan.launch):
         from viac_ray.sweep.recorder import Job
         from viac_ray.sweep.search import run_trials
 
@@ -103,11 +119,9 @@ def _train(
 
 
 @contextmanager
-def _watching(
-    sweep: SweepFolder, number: int, stop: Stop, output: Output, progress: Progress
-) -> Iterator[None]:
+def _watching(plan: Plan, number: int, stop: Stop, output: Output, progress: Progress) -> Iterator[None]:
     """From a thread: shows progress, stores the log, and relays a request to stop."""
-    console, done = output.console, threading.Event()
+    sweep, console, done = plan.sweep, output.console, threading.Event()
     live = Live(
         console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False, transient=True
     )
@@ -124,7 +138,9 @@ def _watching(
                     sweep.request_stop(number)
                 if now >= next_store:
                     output.store()
-                    progress.footer = describe_lag(sweep, progress.committed_rows(), running=True)
+                    progress.footer = describe_lag(
+                        sweep, plan.launch.tracking_uri, progress.committed_rows(), running=True
+                    )
                     next_store = now + STORE_LOG_SECONDS
             if now >= next_line:
                 (output.log if console.is_terminal else output.say)(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from viac_ray.errors import UserError
 from viac_ray.runs import Run
 from viac_ray.settings import Resources
+from viac_ray.storage.run_folder import START
 from viac_ray.sweep.footprint import CUDA_BYTES, TRIAL_BYTES, WORKER_BYTES, Footprint, readable
 from viac_ray.sweep.hardware import Node
 
@@ -21,7 +22,7 @@ class Waiting:
     """A run that needs a trial. Runs pack only with others at the same `position`."""
 
     run: Run
-    position: tuple[int, int] = (0, 0)  # The checkpoint's step and updates.
+    position: tuple[int, ...] = START
     largest_pack: int | None = None  # Set after a pack of its has run out of memory, or kept crashing.
     fruitless: int = 0  # Attempts in a row that made no progress.
 

@@ -43,7 +43,7 @@ class Plan:
     @property
     def waiting(self) -> list[Waiting]:
         todo = [each for each in self.standings if each.state not in ("finished", "diverged")]
-        return [Waiting(each.run, (each.commit.step, each.commit.updates)) for each in todo]
+        return [Waiting(each.run, each.commit.position) for each in todo]
 
     def footprint(self, run: Run) -> Footprint:
         return footprint(run, self.tasks[_task_key(run)])

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from viac_ray.errors import StorageError
+from viac_ray.storage.files import Damaged
 from viac_ray.storage.lease import Superseded, check_held
 from viac_ray.storage.logs import LogWriter
 from viac_ray.storage.run_folder import Commit, State
@@ -19,8 +20,9 @@ from viac_ray.sweep.plan import Plan
 from viac_ray.sweep.versions import VersionMismatch
 
 _OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|MemoryError|out of memory|can't allocate memory|low on memory")
+_BOUND_TO_RECUR = "ReplayMismatch:"
 _RAISED = re.compile(
-    r"^(?:\w+\.)*(\w*(?:Error|Exception|Mismatch|Lost|Repack|Superseded)\b.*)$", re.MULTILINE
+    r"^(?:\w+\.)*(\w*(?:Error|Exception|Mismatch|Lost|Repack|Superseded|Damaged)\b.*)$", re.MULTILINE
 )
 
 
@@ -81,14 +83,19 @@ class Queue:
                 retry = self._next_try(member, commit, len(pack.members), None if blameless else failure)
                 state = "stopped" if stopping else "pending" if retry else "failed"
                 if commit.state == "running" or not blameless:
-                    commit = self._close_attempt(member, state, None if blameless else failure)
+                    try:
+                        commit = self._close_attempt(member, state, None if blameless else failure)
+                    except Damaged as damage:
+                        retry, state, commit = None, "failed", replace(commit, error=str(damage))
                 self._unpacked += [retry] if retry else []
             self._on_change(member.run.id, state, commit)
 
     def _next_try(
         self, member: Waiting, commit: Commit, pack_size: int, failure: str | None
     ) -> Waiting | None:
-        position = (commit.step, commit.updates)
+        position = commit.position
+        if failure and cause_of(failure).startswith(_BOUND_TO_RECUR):
+            return None
         fruitless = 0 if position > member.position else member.fruitless + bool(failure)
         exhausted = fruitless > self._plan.options.retries
         # Halving also isolates a run that crashes its process, so that its packmates go on.

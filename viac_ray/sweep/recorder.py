@@ -2,12 +2,14 @@
 
 import socket
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from viac_ray.errors import UserError
+from viac_ray.errors import StorageError, UserError
+from viac_ray.redact import redact
 from viac_ray.storage.files import Damaged, Folder
 from viac_ray.storage.lease import Superseded, check_held, latest_holder
 from viac_ray.storage.logs import LogWriter
@@ -47,11 +49,12 @@ class Recorder(RLlibCallback):
         for key, now in user_code.fingerprints(pack.runs[:1]).items():
             if changed := user_code.changed_modules(self._job.code[key], now):
                 raise UserError(f"{', '.join(changed)} changed after the sweep was launched")
-        self._writers = {index: RunWriter(self._sweep.run(run)) for index, run in enumerate(pack.runs)}
-        if len({(writer.commit.step, writer.commit.updates) for writer in self._writers.values()}) > 1:
+        self._writers = dict(
+            enumerate(self._sweep.map(lambda run: RunWriter(self._sweep.run(run)), pack.runs))
+        )
+        if len({writer.commit.position for writer in self._writers.values()}) > 1:
             raise Repack("the runs' checkpoints are at different steps")
-        for writer in self._writers.values():
-            self._claim(writer, pack.engine.device.type)
+        self._sweep.map(lambda writer: self._claim(writer, pack.engine.device.type), self._writers.values())
         if self._writers[0].commit.checkpoints:
             self._restore(pack)
         self._rows: list[list[Row]] = [[] for _ in pack.runs]
@@ -68,21 +71,9 @@ class Recorder(RLlibCallback):
         )
         if due:
             pack.end_diverged_runs()
-        committed = {}
-        for index, writer in list(self._writers.items()):
-            rows, notes = self._rows[index], self._notes(pack, index, writer)
-            if ending := pack.endings.get(index):
-                cause = f"step {pack.step:,}: {ending.fault.cause}"
-                writer.record(rows, state=ending.state, error=cause, notes=notes)
-                LogWriter(writer.run.folder, writer.number).append(f"{cause}\n{ending.fault.traceback}")
-                del self._writers[index]
-            elif due:
-                state: State = "finished" if pack.finished else "stopped" if stopping else "running"
-                writer.record(rows, pack.snapshot(index), state=state, notes=notes)
-            else:
-                continue
-            rows.clear()
-            committed[pack.runs[index].id] = writer.commit.last_row_step
+        state: State = "finished" if pack.finished else "stopped" if stopping else "running"
+        indices = [index for index in self._writers if due or index in pack.endings]
+        committed = dict(self._sweep.map(lambda index: self._commit(pack, index, state), indices))
         if due:
             self._committed_at = time.monotonic()
         # The driver needs little, and Tune copies and flattens all that it is sent.
@@ -92,11 +83,26 @@ class Recorder(RLlibCallback):
         ]
         result.update(runs={}, config={}, done=pack.finished or stopping or not self._writers)
 
+    def _commit(self, pack: Pack, index: int, state: State) -> tuple[str, int]:
+        """Returns the run's id, and the step of its last committed row."""
+        writer, rows = self._writers[index], self._rows[index]
+        notes = self._notes(pack, index, writer)
+        if ending := pack.endings.get(index):
+            cause = redact(f"step {pack.step:,}: {ending.fault.cause}")
+            writer.record(rows, state=ending.state, error=cause, notes=notes)
+            LogWriter(writer.run.folder, writer.number).append(f"{cause}\n{ending.fault.traceback}")
+            del self._writers[index]
+        else:
+            writer.record(rows, pack.snapshot(index), state=state, notes=notes)
+        rows.clear()
+        return pack.runs[index].id, writer.commit.last_row_step
+
     def _check_launch(self) -> None:
         check_held(self._sweep.lease, self._job.launch)
         # Ray takes a few seconds to end the trials of a driver that was killed.
-        if (holder := latest_holder(self._sweep.lease)) and holder.known_alive() is False:
-            raise Superseded(f"launch {holder.number} has ended")
+        with suppress(StorageError):  # On NFS, a heartbeat can replace the record while we read it.
+            if (holder := latest_holder(self._sweep.lease)) and holder.known_alive() is False:
+                raise Superseded(f"launch {holder.number} has ended")
 
     def _claim(self, writer: RunWriter, device: str) -> None:
         commit, now = writer.commit, current_versions() | {"device": device}
@@ -140,8 +146,7 @@ def _fall_back(writer: RunWriter, damage: Damaged) -> None:
     commit = writer.commit
     older = commit.checkpoints[1:]
     if older and not _is_whole(writer, older[0]):
-        advice = f"Restore it, or delete {writer.run.folder} to train this run again."
-        writer.record(state="failed", error=f"{damage}, and no older checkpoint is whole. {advice}")
+        writer.record(state="failed", error=writer.run.advise(damage))
     else:
         note = f"the checkpoint at step {commit.step:,} was damaged, so the one before was used"
         writer.record(state="pending", checkpoints=older, notes=[*commit.notes, note])

@@ -40,6 +40,20 @@ def tracking_uri(storage: Folder, given: str | None = None) -> str:
     return f"{_SQLITE}{file.absolute()}" if file else given
 
 
+def unless_default(storage: Folder, uri: str) -> str | None:
+    """How a launch remembers its MLflow. The default's path may differ from host to host."""
+    return None if uri == tracking_uri(storage) else redact(uri)
+
+
+def remembered_uri(given: str | None, remembered: str | None) -> str | None:
+    """The given URI, or else the last launch's, so that a sweep's curves stay in one place."""
+    if not given and remembered and "***" in remembered:
+        raise UserError(
+            f"This sweep publishes to {remembered}. Give that, with its secret, as --tracking-uri."
+        )
+    return given or remembered
+
+
 def sqlite_file(uri: str) -> Path | None:
     return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
 

@@ -74,7 +74,10 @@ class Publisher:
             if (run := self._runs.get(id)) and (commit := self._sweep.run(run).latest()).origin:
                 live_launch = holder.number if holder and id in self._launched else None
                 self.problems.pop(id, None)
-                self._publish(run, commit, state_of(run, commit, live_launch))
+                try:
+                    self._publish(run, commit, state_of(run, commit, live_launch))
+                except Damaged as damage:
+                    self.problems[id] = str(damage)
                 after_each()
 
     def _publish(self, run: Run, commit: Commit, state: State) -> None:

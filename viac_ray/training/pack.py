@@ -97,7 +97,14 @@ class Pack:
         for prefix, part in (("agent.", self.engine), ("episode.", self.episodes)):
             arrays |= {prefix + name: array for name, array in part.state(run).items()}
         replay = self.engine.replay
-        return Snapshot(self.step, self.engine.updates, arrays, replay.oldest, partial(replay.read, run))
+        return Snapshot(
+            self.step,
+            self.engine.updates,
+            arrays,
+            replay.oldest,
+            partial(replay.read, run),
+            self._last_row_step,
+        )
 
     def restore(self, step: int, states: Sequence[Arrays], endings: Mapping[int, Ending] = {}) -> None:
         """From each run's snapshot arrays. Its transitions go to `engine.replay.write`."""
@@ -119,6 +126,7 @@ class Pack:
 
     def close(self) -> None:
         self._pool.close()
+        self.before_evaluation = lambda: None  # Its owner may be in a cycle with us, and hold the replay.
 
     def _update_is_due(self, step: int) -> bool:
         settings = self.settings
