@@ -52,7 +52,6 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str) -> Outcome:
             _save_launch(plan, number)
             plan = replace(plan, standings=_checked_standings(plan, output))
             publisher = BackgroundPublisher(sweep, tracking_uri)
-            stop.before_exit.append(publisher.kill)
             try:
                 if plan.waiting:
                     _train(plan, number, cluster, stop, output, publisher)

@@ -5,8 +5,10 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
+
+import psutil
 
 from viac_ray.errors import StorageError
 from viac_ray.storage.lease import Superseded
@@ -70,4 +72,8 @@ class Stop:
     def _exit(self) -> None:
         for action in self.before_exit:
             action()
-        os._exit(EXIT_STOPPED)  # The kernel ends a private Ray's processes along with this one.
+        # The publisher, and a private Ray, some of whose processes are slow to notice that we have gone.
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                process.kill()
+        os._exit(EXIT_STOPPED)

@@ -40,8 +40,5 @@ class BackgroundPublisher:
             if not told and not hurry() and time.monotonic() - started > PATIENCE_SECONDS:
                 say("Waiting for MLflow to catch up. Ctrl-C leaves that to `viac sync`.")
                 told = True
-        self.kill()
-        self._process.wait()
-
-    def kill(self) -> None:
         self._process.kill()
+        self._process.wait()
