@@ -1,7 +1,6 @@
 """The files that only a container engine or a cloud could run, checked with their own tools."""
 
 import shlex
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -89,6 +88,5 @@ def test_scripts_pass_shellcheck():
     assert subprocess.run(["shellcheck", *scripts]).returncode == 0
 
 
-@pytest.mark.skipif(not shutil.which("hadolint"), reason="needs hadolint, which Debian does not package")
 def test_the_dockerfile_passes_hadolint():
     assert subprocess.run(["hadolint", ROOT / "docker/Dockerfile"]).returncode == 0
