@@ -86,6 +86,7 @@ def planned(text, *overrides):
         (TOY + "steps: !!python/object/apply:os.getpid []", "not valid YAML"),
         ("env: " + "[" * 5000, "not valid YAML"),
         ("env: &a [*a]", "Check its aliases"),
+        ("name:\xa0s\n" + TOY, "non-breaking spaces"),
         (BOMB, "Check its aliases"),
         ("#" * 300_000, "over 256 KiB"),
         ("", "`setting: value` lines"),
@@ -137,6 +138,7 @@ CLEAN = "env: cartpole-swingup\nalgorithm: td3\nactor_lr: 0.0002\nsteps: 500000\
         + "gamma: 0.99\nrevision: 1\noperator: None\n",
         b"\xef\xbb\xbf" + CLEAN.replace("\n", "\r\n").encode(),
         CLEAN.encode("utf-16"),
+        CLEAN + "resources:\n#  max_trials: 1\n",
     ],
 )
 def test_other_spellings_give_the_same_runs(text):

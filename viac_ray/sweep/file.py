@@ -85,6 +85,8 @@ def _parse(text: str | bytes, source: str) -> Any:
     except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+        if "\xa0".encode() in (text if isinstance(text, bytes) else text.encode()):
+            problem = "it has non-breaking spaces, as pasted text may; replace them with plain ones"
         raise UserError(f"{source}{line} is not valid YAML: {str(problem).splitlines()[0]}.") from None
     except (YAMLError, ValueError, TypeError) as error:
         raise UserError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None

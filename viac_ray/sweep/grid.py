@@ -18,6 +18,8 @@ def sweep_settings(document: Mapping[str, Any]) -> SweepSettings:
     given = {key: document[key] for key in SweepSettings.model_fields if key in document}
     if not isinstance(given["name"], str):
         raise UserError(f"`name` is {given['name']}, which is not text. Put it in quotes.")
+    if given.get("resources") is None:  # Its lines may all be commented out.
+        given.pop("resources", None)
     if isinstance(given.get("resources"), dict):
         validate(Resources, given["resources"])
     check_name(given["name"])
