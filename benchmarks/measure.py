@@ -81,7 +81,7 @@ def one_core() -> Iterator[None]:
 
 
 def show(what: str, figure: str, target: str = "") -> None:
-    print(f"{what:<62}{figure:<44}{target and 'target '}{target}".rstrip(), flush=True)
+    print(f"{what:<61} {figure:<43} {target and 'target '}{target}".rstrip(), flush=True)
 
 
 def show_machine() -> None:

@@ -36,7 +36,8 @@ def ui(
         raise UserError(
             f"Cannot use port {port}: {os.strerror(error.errno or 0)}. Pass another --port."
         ) from None
-    print(f"Open http://127.0.0.1:{port} once MLflow has started. Ctrl-C stops it.", flush=True)
+    page = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
+    print(f"Open {page} once MLflow has started. Ctrl-C stops it.", flush=True)
     settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     server = ["mlflow", "server", "--host=127.0.0.1", f"--port={port}", "--workers=1", "--no-serve-artifacts"]
     if database:

@@ -144,9 +144,10 @@ class Publisher:
         name = self._sweep.name
         if (found := self.client.get_experiment_by_name(name)) is None:
             database = sqlite_file(uri)
-            return self.client.create_experiment(
-                name, database and (artifact_folder(database) / digest(name)).as_uri()
-            )
+            artifacts = database and (artifact_folder(database) / digest(name)).as_uri()
+            # So that the UI opens it on its runs, and not on language models' traces.
+            kind = {"mlflow.experimentKind": "custom_model_development"}
+            return self.client.create_experiment(name, artifacts, kind)
         if found.lifecycle_stage != "active":
             if not restore:
                 raise Deleted(f"the experiment was deleted in MLflow; `viac sync {name}` restores it")
