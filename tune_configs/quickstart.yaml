@@ -1,4 +1,4 @@
-# A first sweep: about five minutes on two cores. The task is easy and the networks small so that
+# A first sweep: about four minutes on two cores. The task is easy and the networks small so that
 # learning shows soon; these are not the paper's settings.
 env: cartpole-balance
 algorithm: sac
