@@ -23,8 +23,7 @@ def prune(
 
     sweep = SweepFolder.existing(name, storage)
     with Lease(sweep.lease, f"The sweep {name}", say=print):
-        launched = {run.id: run for run in sweep.last_launch().runs}
-        standings = sweep.standings([launched.get(run.id, run) for run in sweep.all_runs()])
+        standings = sweep.standings(list(sweep.runs_by_id().values()))
         finished = [each for each in standings if each.state == each.commit.state == "finished"]
         if not (runs := [each.run for each in finished if each.commit.checkpoints[0]["replay"] is not None]):
             return print("No finished run has replay to drop.")

@@ -13,6 +13,7 @@ from statistics import fmean, stdev
 from viac_ray.cli.text import count_states, plural, print_columns, run_json
 from viac_ray.redact import redact
 from viac_ray.runs import short_groups
+from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import Launch, SweepFolder, open_storage
 from viac_ray.sweep.footprint import readable
 from viac_ray.sweep.packing import Placement, Share
@@ -120,7 +121,7 @@ def _next_commands(sweep: SweepFolder, states: set, uri: str | None) -> Iterable
     tracking = f" --tracking-uri {shlex.quote(uri)}" if uri and not in_environment else ""
     if states & {"failed", "diverged"}:
         yield f"viac status {name}{where}", "what went wrong"
-    if states - {"finished", "diverged"}:
+    if states - SETTLED:
         yield f"viac resume {name}{where}", "run what is missing"
     yield f"viac ui{where}{tracking}", "the curves, in MLflow"
     yield f"viac report {name} --out report{where}", "figures with error bands"

@@ -112,6 +112,10 @@ class SweepFolder:
                 runs[run.id] = max(runs.get(run.id, run), run, key=lambda r: r.steps or 0)
         return list(runs.values())
 
+    def runs_by_id(self) -> dict[str, Run]:
+        """As `all_runs`, but a run of the last launch has that launch's budget."""
+        return {run.id: run for run in [*self.all_runs(), *self.last_launch().runs]}
+
     def find_run(self, text: str) -> Run:
         """The run with this name, or with an id that starts so."""
         runs = self.all_runs()

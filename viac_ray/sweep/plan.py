@@ -11,6 +11,7 @@ from viac_ray.envs.make import Task, load_task
 from viac_ray.errors import UserError
 from viac_ray.runs import Run, value_of
 from viac_ray.settings import SweepSettings
+from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder
 from viac_ray.sweep import user_code
 from viac_ray.sweep.file import find_file, override, read_file
@@ -42,7 +43,7 @@ class Plan:
 
     @property
     def waiting(self) -> list[Waiting]:
-        todo = [each for each in self.standings if each.state not in ("finished", "diverged")]
+        todo = [each for each in self.standings if each.state not in SETTLED]
         return [Waiting(each.run, each.commit.position) for each in todo]
 
     def footprint(self, run: Run) -> Footprint:
@@ -122,7 +123,7 @@ def _changed_settings(previous: Launch, launch: Launch) -> Iterator[str]:
 
 def _changed_versions(standings: list[Standing]) -> Iterator[str]:
     started = [each.commit.versions[-1] for each in standings if each.commit.versions]
-    if any(each.state not in ("finished", "diverged") for each in standings):
+    if any(each.state not in SETTLED for each in standings):
         for change, count in Counter(describe_changes(old, current_versions()) for old in started).items():
             if change:
                 yield f"Versions have changed since {count} runs last trained: {change}."

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from viac_ray.runs import short_groups
-from viac_ray.storage.run_folder import Commit, State
+from viac_ray.storage.run_folder import SETTLED, Commit, State
 from viac_ray.storage.sweep_folder import Standing
 
 _OPEN = ("pending", "running")
@@ -34,7 +34,7 @@ class Progress:
         self._groups: dict[str, list[_Entry]] = defaultdict(list)
         names = short_groups(each.run for each in standings)
         for each in standings:
-            state = each.state if each.state in ("finished", "diverged") else "pending"
+            state = each.state if each.state in SETTLED else "pending"
             commit = each.commit
             entry = _Entry(
                 state, commit.step, each.run.steps or 0, commit.latest_return, commit.last_row_step

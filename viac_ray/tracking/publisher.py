@@ -60,8 +60,7 @@ class Publisher:
                     found.info.run_id, found.info.status, tags, found.info.lifecycle_stage != "active"
                 )
                 self._mirrors[tags["viac.run_id"], tags.get("viac.origin", "")] = mirror
-        launched = {run.id: run for run in sweep.last_launch().runs}
-        self._launched, self._runs = set(launched), {run.id: run for run in sweep.all_runs()} | launched
+        self._launched, self._runs = {run.id for run in sweep.last_launch().runs}, sweep.runs_by_id()
         self._names = short_groups(self._runs.values())
         if restore:
             self._restore_runs()
