@@ -6,16 +6,17 @@ it refuses what a CUDA graph cannot hold, it shows without a GPU that an update 
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import torch
 from torch import Tag, Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from viac_ray.agents.graphs import Function, ReplayMismatch
+from viac_ray.agents.kernels import bind
 
 _UNSAFE_TAGS = {
     Tag.data_dependent_output: "reads a tensor on the host, as .item() and `if tensor` do",
@@ -61,12 +62,16 @@ class TapeRecorder:
             return torch.empty(0, dtype=temporary.dtype).set_(held[block], *temporary.layout)
 
         program = []
-        for index, (kernel, *operands) in enumerate(tape.calls):
-            program.append(_bind(kernel, *tree_map_only(_Temporary, place, operands)))
+        for index, (kernel, *inputs, outputs) in enumerate(tape.calls):
+            args, kwargs = tree_map_only(_Temporary, place, inputs)
+            if spent := _overwritable(index, kernel, inputs, outputs):
+                held[outputs[0].block] = held.pop(spent)
+            program += bind(kernel, args, kwargs, [place(each) for each in outputs])
             for block in [block for block in held if block.last_call == index]:
                 free[block.size].append(held.pop(block))
 
         @torch.inference_mode()
+        @np.errstate(all="ignore")  # As torch does. A diverged run is found by its weights.
         def replay() -> None:
             for call in program:
                 call()
@@ -112,43 +117,19 @@ class _Tape(TorchDispatchMode):
         return _Temporary(block, tensor.dtype, (int(tensor.storage_offset()), tensor.shape, tensor.stride()))
 
 
-def _bind(kernel: Any, args: tuple, kwargs: dict[str, Any], outputs: list[Tensor]) -> Function:
-    """The call, ready to run, with its results going to `outputs`."""
-    if (
-        len(args) > 1
-        and isinstance(args[1], int | float)
-        and str(kernel._schema.arguments[1].type) == "Tensor"
-    ):
-        # Or every call wraps the number in a tensor, and converts that.
-        args = (args[0], torch.tensor(args[1], dtype=torch.result_type(args[0], args[1])), *args[2:])
-    if not outputs:
-        return partial(kernel.op, *args, **kwargs)
-    variant, names = _out_variant(kernel)
-    if len(names) == len(outputs):
-        return partial(variant.op, *args, **kwargs, **dict(zip(names, outputs, strict=True)))
-
-    def run_and_copy() -> None:
-        results = kernel.op(*args, **kwargs)
-        tensors = [results] if isinstance(results, Tensor) else [each for each in results if each is not None]
-        for output, result in zip(outputs, tensors, strict=True):
-            output.copy_(result)
-
-    return run_and_copy
-
-
-@cache
-def _out_variant(kernel: Any) -> tuple[Any, list[str]]:
-    """The overload that writes into given tensors, and their names, if torch has a native one."""
-
-    def inputs(overload: Any) -> list[tuple[str, str]]:
-        return [(each.name, str(each.type)) for each in overload._schema.arguments if not each.is_out]
-
-    for name in kernel.overloadpacket.overloads():
-        variant = getattr(kernel.overloadpacket, name)
-        names = [each.name for each in variant._schema.arguments if each.is_out]
-        if names and inputs(variant) == inputs(kernel) and Tag.generated not in variant.tags:
-            return variant, names
-    return None, []
+def _overwritable(index: int, kernel: Any, inputs: Any, outputs: list[_Temporary]) -> _Block | None:
+    """An input's memory that can take the result: it is in the cache, and a sum into it needs no copy."""
+    given = [each for each in tree_leaves(inputs) if isinstance(each, _Temporary)]
+    if kernel is torch.ops.aten.baddbmm.default:
+        candidates = [each for each in inputs[0][:1] if isinstance(each, _Temporary)]
+    else:
+        candidates = given if Tag.pointwise in kernel.tags else []
+    for block in (each.block for each in candidates if len(outputs) == 1):
+        uses = [(each.dtype, each.layout) for each in given if each.block is block]
+        fits = block.size == outputs[0].block.size and uses == [(outputs[0].dtype, outputs[0].layout)]
+        if fits and block.last_call == index:
+            return block
+    return None
 
 
 def _problem(kernel: Any, args: Any) -> str | None:
