@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from viac_ray.agents.embedding import Embedding
 from viac_ray.agents.engine import build_agent
 from viac_ray.agents.replay import Batch
 from viac_ray.runs import Run, resolve
@@ -101,6 +102,12 @@ def test_updates_match_the_authors_implementation(path, device):
     errors = largest_errors(path, device)
     assert {"q", "action"} <= set(errors)
     assert max(errors.values()) < TOLERANCE, errors
+
+
+@pytest.mark.parametrize("path", [p for p in TRACES if p.stem.startswith("td7")], ids=lambda p: p.stem)
+def test_td7_also_matches_with_the_factored_embeddings_of_wider_networks(path, monkeypatch):
+    monkeypatch.setattr(Embedding, "_factors_save_work", lambda *_: True)
+    assert max(largest_errors(path).values()) < TOLERANCE
 
 
 @pytest.mark.parametrize("path", [p for p in TRACES if p.stem.endswith("_expectile")], ids=lambda p: p.stem)

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from viac_ray.agents.layers import MLP, elu
+from viac_ray.agents.embedding import Embedding
+from viac_ray.agents.layers import MLP, Factors, elu
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.optim import Adam
 from viac_ray.agents.replay import Replay
@@ -54,11 +55,37 @@ def test_layers_start_as_nn_linear_does():
 
 
 def test_elu_is_torchs_in_value_and_gradient():
-    x = torch.cat([torch.linspace(-100, 100, 4001), torch.tensor([-1e-6, torch.nan])]).requires_grad_()
+    x = torch.cat(
+        [torch.linspace(-100, 100, 4001), torch.tensor([-1e-6, 1e-8, 1e-4, torch.nan])]
+    ).requires_grad_()
     ours, theirs = elu(x), torch.nn.functional.elu(x)
     torch.testing.assert_close(ours, theirs, rtol=0, atol=2e-7, equal_nan=True)
     gradients = [torch.autograd.grad(each.sum(), x)[0][:-1] for each in (ours, theirs)]
     torch.testing.assert_close(*gradients, rtol=0, atol=2e-7)
+
+
+@pytest.mark.parametrize(("obs_size", "factored"), [(5, True), (13, True), (60, False)])
+@pytest.mark.parametrize(("copies", "samples"), [(1, 1), (2, 1), (2, 3)])
+def test_a_layer_on_an_embedding_has_the_plain_value_and_gradients(obs_size, factored, copies, samples):
+    torch.manual_seed(0)
+    embed = Embedding(noise_at(0), "embed", [obs_size, 2], 48, copies).double()
+    layer = MLP(noise_at(0), "next", [3, 48], [], 7, copies).double()
+    obs, action, other = (
+        torch.randn(2, size, columns, dtype=torch.float64, requires_grad=True)
+        for size, columns in ((obs_size, 64), (2, 64 * samples), (3, 64))
+    )
+    embedded = embed.given(obs)(action)
+    assert isinstance(embedded, Factors) == factored
+    ours = layer(other, embedded)
+
+    x = torch.cat(embed.weights, 2) @ torch.cat([obs.repeat(1, 1, samples), action], 1) + embed.bias
+    x = x.unflatten(1, (copies, 48))
+    (on_other, on_x), bias = layer.layers[0].weights, layer.layers[0].bias
+    plain = on_x.unflatten(1, (copies, 7)) @ (x / x.abs().mean(2, keepdim=True))
+    plain = plain.flatten(1, 2) + on_other @ other.repeat(1, 1, samples) + bias
+
+    leaves, upstream = [obs, action, *embed.parameters(), *layer.parameters()], torch.randn_like(plain)
+    torch.testing.assert_close(*([y, *torch.autograd.grad(y, leaves, upstream)] for y in (ours, plain)))
 
 
 def test_adam_is_torchs():

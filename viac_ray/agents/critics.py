@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from viac_ray.agents.layers import MLP, Linear, elu
+from viac_ray.agents.embedding import Embedding
+from viac_ray.agents.layers import MLP, elu
 from viac_ray.agents.noise import Noise
-from viac_ray.agents.policies import Shape, normalize
+from viac_ray.agents.policies import Shape
 
 # [run, count * batch, action] -> [run, critic, count * batch]
 QFunction = Callable[[Tensor], Tensor]
@@ -26,14 +27,9 @@ class TD7Critics(nn.Module):
     def __init__(self, noise: Noise, shape: Shape) -> None:
         super().__init__()
         width = shape.hidden[0]
-        self.embed = Linear(noise, "critics/embed", [shape.obs_size, shape.action_size], width, copies=2)
+        self.embed = Embedding(noise, "critics/embed", [shape.obs_size, shape.action_size], width, copies=2)
         self.q = MLP(noise, "critics", [width] * 3, shape.hidden, 1, copies=2, activation=elu)
 
     def at(self, obs: Tensor, zs: Tensor, zsa: Callable[[Tensor], Tensor]) -> QFunction:
-        begun, q = self.embed.begin(obs.mT), self.q.given(zs)
-
-        def value(action: Tensor) -> Tensor:
-            embedded = normalize(self.embed.finish(begun, action.mT).unflatten(1, (2, -1)))
-            return q(zsa(action), embedded.flatten(1, 2))
-
-        return value
+        embed, q = self.embed.given(obs.mT), self.q.given(zs)
+        return lambda action: q(zsa(action), embed(action.mT))

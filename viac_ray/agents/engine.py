@@ -142,7 +142,8 @@ class Engine:
 
     def _run(self, key: Hashable, function: Function) -> None:
         if self.record is None:
-            return function()
+            function()
+            return
         if key not in self._graphs:
             outputs = {"action": self._action, "evaluation action": self._action_and_bonus}
             before = _attributes(self.agent.operator)
@@ -152,7 +153,7 @@ class Engine:
                     raise ReplayMismatch(
                         f"the operator assigns to `self.{name}`; change a self.state() in place"
                     )
-        return self._graphs[key]()
+        self._graphs[key]()
 
     @torch.no_grad()
     def _act_at_random(self) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from viac_ray.errors import one_line
 
-Function = Callable[[], None]
+Function = Callable[[], object]
 Recorder = Callable[[Function], Function]
 GUARD_REPLAYS = 3
 
@@ -47,24 +47,24 @@ def capture(function: Function, state: Mapping[str, Tensor], record: Recorder) -
         for name, tensor in state.items():
             tensor.copy_(before[name])
 
-    def outcome(run_once: Function) -> dict[str, Tensor]:
+    def run_from_before(run_once: Function) -> None:
         rewind()
         for _ in range(GUARD_REPLAYS):
             run_once()
-        return _copy(state)
 
     try:
-        eager = outcome(function)
+        run_from_before(function)
+        eager = _copy(state)
         replay = record(function)
-        replayed = outcome(replay)
+        run_from_before(replay)
+        for name, replayed in state.items():
+            if _differs(before[name], eager[name], replayed):
+                raise ReplayMismatch(
+                    f"replaying the recorded update changed `{name}` differently from running it. "
+                    "Does an operator keep a changing value outside its state?"
+                )
     finally:
         rewind()
-    for name in state:
-        if _differs(before[name], eager[name], replayed[name]):
-            raise ReplayMismatch(
-                f"replaying the recorded update changed `{name}` differently from running it. "
-                "Does an operator keep a changing value outside its state?"
-            )
     return replay
 
 
@@ -76,6 +76,9 @@ def _differs(before: Tensor, eager: Tensor, replayed: Tensor) -> bool:
     """Judges each run's error against the change that it should have made, which is far below its weights."""
     if not eager.is_floating_point():
         return not torch.equal(eager, replayed)
-    before, eager, replayed = (each.reshape(len(each), -1).double() for each in (before, eager, replayed))
-    allowed = 1e-3 * (eager - before).norm(dim=1) + 1e-7 * eager.norm(dim=1)
-    return bool((allowed.isfinite() & ~((replayed - eager).norm(dim=1) <= allowed)).any())
+    allowed = 1e-3 * _lengths(eager - before) + 1e-7 * _lengths(eager)
+    return bool((allowed.isfinite() & ~(_lengths(replayed - eager) <= allowed)).any())
+
+
+def _lengths(x: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(x.reshape(len(x), -1), dim=1, dtype=torch.float64)

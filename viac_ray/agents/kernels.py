@@ -30,7 +30,7 @@ UFUNCS: dict[str, np.ufunc] = {
     "bitwise_xor": np.bitwise_xor,
     "bitwise_right_shift": np.right_shift,
 }
-_CONSTANTS = {"new_zeros", "zeros_like", "full_like", "scalar_tensor"}
+_CONSTANTS = {"new_zeros", "new_ones", "zeros_like", "full_like", "scalar_tensor"}
 
 
 def bind(kernel: Any, args: tuple, kwargs: dict[str, Any], outputs: list[Tensor]) -> list[Function]:

@@ -7,7 +7,7 @@ their common input, and narrow output layers run several times faster.
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,13 +25,26 @@ def elu(x: Tensor) -> Tensor:
 class _CpuElu(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor) -> Tensor:
-        result = x.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1).clamp_(min=x)
+        # exp(x) - 1 is never below x, and ELU is the middle one of those two and 0.
+        result = x.new_zeros(()).clamp(x, x.mul(math.log2(math.e)).exp2_().sub_(1))
         context.save_for_backward(result)
         return result
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> Tensor:
         return torch.ops.aten.elu_backward(gradient, 1, 1, 1, True, *context.saved_tensors)
+
+
+class Factors(NamedTuple):
+    """Each copy's features as `left @ right`, not multiplied out."""
+
+    left: Tensor  # [run * copy, feature, rank]
+    right: Tensor  # [run * copy, rank, batch]
+
+
+def tile_columns(x: Tensor, columns: int) -> Tensor:
+    """Repeats the batch of `[run, feature, batch]` until it has that many columns."""
+    return x if x.shape[-1] == columns else x.repeat(1, 1, columns // x.shape[-1])
 
 
 class Linear(nn.Module):
@@ -47,24 +60,25 @@ class Linear(nn.Module):
         bound = sum(sizes) ** -0.5  # As nn.Linear.
         self.outputs = outputs
         self.bias = nn.Parameter(noise.uniform(f"{name}/bias", copies * outputs, 1) * bound)
-        self.weights = [
+        self.weights: list[Tensor] = [
             nn.Parameter(noise.uniform(f"{name}/weight{part}", copies * outputs, size) * bound)
             for part, size in enumerate(sizes)
         ]
         for part, weight in enumerate(self.weights):
-            self.register_parameter(f"weight{part}", weight)
+            setattr(self, f"weight{part}", weight)
 
     def begin(self, first: Tensor, copies: int | None = None) -> Tensor:
         """The bias plus the first part's share, for the first `copies` copies."""
         bias = self.bias if copies is None else self.bias[:, : copies * self.outputs]
         return self._add_product(bias, self.weights[0], first)
 
-    def finish(self, begun: Tensor, *others: Tensor) -> Tensor:
+    def finish(self, begun: Tensor, *others: Tensor | Factors) -> Tensor:
         """Adds the other parts. They may hold several batches end to end, which all share `begun`."""
-        if others and others[0].shape[-1] > begun.shape[-1]:
-            begun = begun.repeat(1, 1, others[0].shape[-1] // begun.shape[-1])
         for weight, part in zip(self.weights[1:], others, strict=True):
-            begun = self._add_product(begun, weight, part)
+            if isinstance(part, Factors):
+                per_copy = weight.view(len(part.left), self.outputs, -1) @ part.left
+                weight, part = per_copy.view(*weight.shape[:2], -1), part.right
+            begun = self._add_product(tile_columns(begun, part.shape[-1]), weight, part)
         return begun
 
     def _add_product(self, total: Tensor, weight: Tensor, part: Tensor) -> Tensor:
@@ -97,14 +111,14 @@ class MLP(nn.Module):
             self.add_module(str(i), layer)
         self._activation = activation
 
-    def forward(self, first: Tensor, *others: Tensor) -> Tensor:
+    def forward(self, first: Tensor, *others: Tensor | Factors) -> Tensor:
         return self.given(first)(*others)
 
     def given(self, first: Tensor, copies: int | None = None) -> Callable[..., Tensor]:
         """The network as a function of the other parts of its input, with the first part applied once."""
         begun = self.layers[0].begin(first, copies)
 
-        def rest(*others: Tensor) -> Tensor:
+        def rest(*others: Tensor | Factors) -> Tensor:
             x = self.layers[0].finish(begun, *others)
             for layer in self.layers[1:]:
                 x = layer.begin(self._activation(x), copies)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from viac_ray.agents.layers import MLP, Linear, elu
+from viac_ray.agents.embedding import Embedding, normalize
+from viac_ray.agents.layers import MLP, elu
 from viac_ray.agents.noise import Noise
 
 
@@ -81,11 +82,6 @@ class SACPolicy(Policy):
         return self.to_bounds(unit), log_pi.sum(-1)
 
 
-def normalize(x: Tensor) -> Tensor:
-    """TD7's AvgL1Norm, over the features of `[..., feature, batch]`."""
-    return x * x.abs().mean(-2, keepdim=True).clamp(min=1e-8).reciprocal()
-
-
 class Encoder(nn.Module):
     """TD7's embeddings of a state, zs, and of a state and action, zsa; each `[run, feature, batch]`."""
 
@@ -110,12 +106,12 @@ class TD7Policy(Policy):
         super().__init__(noise, shape)
         width = shape.hidden[0]
         self.encoder = Encoder(noise, shape).requires_grad_(False)  # The fixed copy.
-        self.embed = Linear(noise, "actor/embed", [shape.obs_size], width)
+        self.embed = Embedding(noise, "actor/embed", [shape.obs_size], width)
         self.actor = MLP(noise, "actor", [width, width], shape.hidden, shape.action_size)
 
     def forward(self, obs: Tensor, zs: Tensor | None = None) -> Tensor:
         zs = self.encoder.zs(obs) if zs is None else zs
-        return self.to_bounds(self.actor(zs, normalize(self.embed.begin(obs.mT))).tanh().mT)
+        return self.to_bounds(self.actor(zs, self.embed.given(obs.mT)()).tanh().mT)
 
 
 POLICIES: dict[str, type[Policy]] = {"td3": TD3Policy, "sac": SACPolicy, "td7": TD7Policy}

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import torch
 from torch import Tensor
-from torch.nn.functional import huber_loss
+from torch.nn.functional import huber_loss, mse_loss
 
 from viac_ray.agents.agent import Phase
 from viac_ray.agents.critics import QFunction, TD7Critics
@@ -65,8 +65,8 @@ class TD7Agent(DeterministicAgent):
     def _update_encoder(self, batch: Batch) -> None:
         with torch.no_grad():
             next_zs = self.encoder.zs(batch.next_obs)
-        error = self.encoder.zsa(self.encoder.zs(batch.obs))(batch.action) - next_zs
-        loss = error.square().mean((1, 2))
+        zsa = self.encoder.zsa(self.encoder.zs(batch.obs))(batch.action)
+        loss = mse_loss(zsa, next_zs, reduction="none").sum((1, 2)) / zsa[0].numel()
         self.encoder_optimizer.minimize(loss)
         self.means.add("encoder_loss", loss)
 
