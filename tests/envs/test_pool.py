@@ -4,6 +4,7 @@ import sys
 import numpy as np
 import psutil
 import pytest
+from gymnasium.spaces import flatten
 
 from viac_ray.envs.make import dm_control_suite, load_task
 from viac_ray.envs.pool import Pool, WorkerLost
@@ -70,3 +71,21 @@ def test_a_task_that_asks_for_a_renderer_runs_headless():
     for order in (Order.RESET, Order.STEP):
         pool.board["order"] = order
         assert pool.run() == {}
+
+
+@pytest.mark.parametrize("env", ["walker-walk", "quadruped-escape", "finger-turn_hard"])
+def test_training_leaves_out_the_sky_and_nothing_else(env):
+    task = load_task({"env": env})
+    pool, whole = Pool(task, 1), task.make()
+    pool.board["order"], pool.board["seed"] = Order.RESET, 3
+    pool.run()
+    whole.reset(seed=3)
+    for action in np.random.default_rng(0).uniform(-0.8, 0.8, (50, task.action_size)).astype(np.float32):
+        pool.board["order"], pool.board["action"] = Order.STEP, action
+        assert pool.run() == {}
+        obs, reward, *_ = whole.step(action.astype(float))
+        assert pool.board["reward"][0] == reward
+        assert (
+            pool.board["obs"][0].tolist() == flatten(whole.observation_space, obs).astype(np.float32).tolist()
+        )
+    assert task.env_bytes < whole.physics.model.nbuffer / 3

@@ -28,7 +28,8 @@ class Episodes:
 
     def __init__(self, pool: Pool, seeds: Sequence[int]) -> None:
         runs, task = len(seeds), pool.task
-        self._pool, self._seeds, self._board = pool, seeds, pool.board[:runs]
+        self._pool, self._seeds = pool, seeds
+        self._board = {name: pool.board[name][:runs] for name in pool.board.dtype.names or ()}
         self.endings: dict[int, Ending] = {}
         self.live = np.ones(runs, bool)
         self.obs = np.zeros((runs, task.obs_size), np.float32)
@@ -52,28 +53,28 @@ class Episodes:
 
     def start_step(self, actions: np.ndarray) -> None:
         """Sets the environments going on `[run, action]`."""
-        self._end_unless_finite(actions, self.live, "the policy's action")
-        self._board["action"] = actions
-        self._board["order"] = self.live * Order.STEP
+        self._end_unless_finite(actions, "the policy's action")
+        self._board["action"][:] = actions
+        self._board["order"][:] = self.live * Order.STEP
         self._pool.start()
 
     def finish_step(self, transitions: np.ndarray) -> None:
         """Writes each run's transition into `[run, transition]`."""
-        while (again := self._settle(self._pool.finish())).any():
+        while (faults := self._pool.finish()) and (again := self._settle(faults)).any():
             # The same action, from a new episode's first state, keeps the pack in lockstep.
             self._next_episode(again)
-            self._board["order"] = (again & self.live) * Order.STEP
+            self._board["order"][:] = (again & self.live) * Order.STEP
             self._pool.start()
         board = self._board
         terminated = board["outcome"] == Outcome.TERMINATED
         parts = (self.obs, board["action"], board["reward"][:, None], terminated[:, None], board["obs"])
         np.concatenate(parts, axis=1, out=transitions, casting="unsafe")
-        self._end_unless_finite(transitions, self.live, "the environment's observation or reward")
+        self._end_unless_finite(transitions, "the environment's observation or reward")
         self._actions[self._all, self.age] = board["action"]
         self.obs[:] = board["obs"]
         self.age = (self.age + 1) * self.live
         self.reward += board["reward"]
-        if (over := self.live & (board["outcome"] != Outcome.OK)).any():
+        if np.count_nonzero(over := self.live & (board["outcome"] != Outcome.OK)):
             self.ended += over
             self.ended_reward[over] += self.reward[over]
             self._next_episode(over)
@@ -94,8 +95,8 @@ class Episodes:
         on_track, reward = begun & ~self._reset(begun), np.zeros(len(states))
         for age in range(self.age.max()):
             moving = on_track & self.live & (age < self.age)
-            self._board["action"] = self._actions[:, age]
-            self._board["order"] = moving * Order.STEP
+            self._board["action"][:] = self._actions[:, age]
+            self._board["order"][:] = moving * Order.STEP
             self._pool.run()
             reward[moving] += self._board["reward"][moving]
             on_track &= ~moving | (self._board["outcome"] == Outcome.OK)
@@ -115,7 +116,7 @@ class Episodes:
     def _reset(self, runs: np.ndarray) -> np.ndarray:
         for run in np.flatnonzero(runs).tolist():
             self._board["seed"][run] = episode_seed(self._seeds[run], "train", self.number[run])
-        self._board["order"] = runs * Order.RESET
+        self._board["order"][:] = runs * Order.RESET
         return self._settle(self._pool.run())
 
     def _settle(self, faults: dict[int, Fault]) -> np.ndarray:
@@ -129,6 +130,7 @@ class Episodes:
                 self.end(run, "failed", fault)
         return again
 
-    def _end_unless_finite(self, values: np.ndarray, among: np.ndarray, what: str) -> None:
-        for run in np.flatnonzero(among & ~np.isfinite(values).all(axis=1)).tolist():
-            self.end(run, "diverged", Fault(f"{what} is not finite"))
+    def _end_unless_finite(self, values: np.ndarray, what: str) -> None:
+        if np.count_nonzero(finite := np.isfinite(values)) < values.size:
+            for run in np.flatnonzero(self.live & ~finite.all(axis=1)).tolist():
+                self.end(run, "diverged", Fault(f"{what} is not finite"))

@@ -42,7 +42,7 @@ def evaluate(
         endings.setdefault(run, ending)
         going[run] = False
 
-    def carry_out(order: Order) -> np.ndarray:
+    def carry_out(order: int) -> np.ndarray:
         board["order"] = going * order
         for index, fault in pool.run().items():
             run, episode = divmod(index - runs, width)

@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
 import numpy as np
@@ -16,6 +17,7 @@ from viac_ray.errors import UserError, nearest, one_line
 from viac_ray.runs import Settings, value_of
 
 MAX_OBSERVATION_SIZE = 20_000
+_UNKNOWN_ENV_BYTES = 8 * 2**20
 _UNBOUNDED = 1e9  # MuJoCo reports an unlimited control as 1e10.
 
 
@@ -24,10 +26,12 @@ class Task:
     """What makes an environment, and what it looks like once flattened."""
 
     make: Callable[[], gym.Env] = field(compare=False)
+    make_for_training: Callable[[], gym.Env] = field(compare=False)  # The same, less what only cameras need.
     obs_size: int
     low: tuple[float, ...]
     high: tuple[float, ...]
     time_limit: int
+    env_bytes: int = field(compare=False)
 
     @property
     def action_size(self) -> int:
@@ -45,7 +49,8 @@ def load_task(settings: Settings, creator: Callable[[Any], Any] | None = None) -
     limit = value_of(settings, "max_episode_steps")
     try:
         make = partial(creator, config) if creator else _maker(name, config, limit)
-        env = make()
+        make_for_training = partial(make, sky=False) if make.func is _make_dm_control else make
+        env = make_for_training()
     except UserError:
         raise
     except Exception as error:
@@ -53,12 +58,12 @@ def load_task(settings: Settings, creator: Callable[[Any], Any] | None = None) -
     try:
         obs_size = _observation_size(name, env.observation_space)
         low, high = _action_bounds(name, env.action_space)
-        limit = limit or _own_time_limit(env)
+        limit, env_bytes = limit or _own_time_limit(env), _memory_of(env)
     finally:
         env.close()
     if limit is None:
         raise UserError(f"`env`: {name} has no time limit. Set `max_episode_steps`.")
-    return Task(make, obs_size, low, high, limit)
+    return Task(make, make_for_training, obs_size, low, high, limit, env_bytes)
 
 
 def dm_control_suite() -> ModuleType:
@@ -67,7 +72,7 @@ def dm_control_suite() -> ModuleType:
     return import_module("dm_control.suite")
 
 
-def _maker(name: str, config: dict[str, Any], limit: int | None) -> Callable[[], gym.Env]:
+def _maker(name: str, config: dict[str, Any], limit: int | None) -> partial[gym.Env]:
     os.environ.setdefault("MUJOCO_GL", "disable")
     module, _, env_id = name.rpartition(":")
     if module:
@@ -85,13 +90,19 @@ def _maker(name: str, config: dict[str, Any], limit: int | None) -> Callable[[],
     return partial(gym.make, spec, max_episode_steps=limit, disable_env_checker=True, **config)
 
 
-def _make_dm_control(domain: str, task: str, config: dict[str, Any], limit: int | None) -> gym.Env:
+def _make_dm_control(
+    domain: str, task: str, config: dict[str, Any], limit: int | None, sky: bool = True
+) -> gym.Env:
     suite = dm_control_suite()
     from shimmy import DmControlCompatibilityV0
 
     # Episodes are seeded at reset; this seed is for tasks that draw their model when they are built.
     arguments = {"random": 0} | ({"time_limit": float("inf")} if limit else {}) | config
-    env = suite.load(domain, task, task_kwargs=arguments)
+    # The sky's texture is nine tenths of most simulators' memory, and of the time to build one.
+    with patch.dict(
+        suite.common.ASSETS, {} if sky else {"./common/skybox.xml": b"<mujoco><asset/></mujoco>"}
+    ):
+        env = suite.load(domain, task, task_kwargs=arguments)
     if os.environ["MUJOCO_GL"] == "disable":
         # quadruped-escape asks for a renderer at each reset, only to show it the new terrain.
         env.physics._make_rendering_contexts = lambda: None
@@ -104,6 +115,13 @@ def _own_time_limit(env: gym.Env) -> int | None:
     # dm_control keeps its limit private, as a float that a step count must reach.
     limit = getattr(getattr(env.unwrapped, "_env", None), "_step_limit", np.inf)
     return int(np.ceil(limit)) if np.isfinite(limit) else None
+
+
+def _memory_of(env: gym.Env) -> int:
+    if type(env).__name__ != "DmControlCompatibilityV0":
+        return _UNKNOWN_ENV_BYTES
+    physics = env.physics  # type: ignore[attr-defined]
+    return physics.model.nbuffer + physics.data.nbuffer + 2**20
 
 
 def _observation_size(name: str, space: gym.Space) -> int:

@@ -2,25 +2,26 @@
 
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import flatten
+from gymnasium.spaces import Box, Dict, flatten
 
 from viac_ray.envs.make import Task
 from viac_ray.errors import one_line
 
 
-class Order(IntEnum):
+# Plain integers, as NumPy takes several times longer over an enum.
+class Order:
     REST = 0
     RESET = 1
     STEP = 2
 
 
-class Outcome(IntEnum):
+class Outcome:
     OK = 0
     TERMINATED = 1
     TRUNCATED = 2
@@ -46,48 +47,64 @@ class Slots:
     """Some of a board's environments. Each is built when it is first reset."""
 
     def __init__(self, task: Task, board: np.ndarray, indices: Sequence[int]) -> None:
-        self._task, self._indices = task, np.array(indices)
-        self._board = {name: board[name] for name in board.dtype.names or ()}
-        self._envs: dict[int, gym.Env] = {}
-        self._ages: dict[int, int] = {}
+        self._task, self._board, self._indices = task, board, indices
+        self._orders, self._outcomes = board["order"], board["outcome"]
+        self._slots: dict[int, _Slot] = {}
 
     def carry_out(self) -> dict[int, Fault]:
         faults = {}
-        orders = self._board["order"]
-        for index in self._indices[orders[self._indices] != 0].tolist():
+        orders = self._orders.tolist()
+        for index in self._indices:
+            if orders[index] == Order.REST:
+                continue
             try:
-                outcome = self._step(index) if orders[index] == Order.STEP else self._reset(index)
+                if index not in self._slots:
+                    self._slots[index] = _Slot(self._task, self._board[index : index + 1])
+                slot = self._slots[index]
+                outcome = slot.step() if orders[index] == Order.STEP else slot.reset()
             except Exception as error:
                 outcome = Outcome.PHYSICS_ERROR if _is_physics_error(error) else Outcome.ERROR
                 faults[index] = Fault(one_line(error), traceback.format_exc())
-            self._board["outcome"][index] = outcome
+            self._outcomes[index] = outcome
         return faults
 
     def close(self) -> None:
-        while self._envs:
-            self._envs.popitem()[1].close()
+        while self._slots:
+            self._slots.popitem()[1].env.close()
 
-    def _reset(self, index: int) -> Outcome:
-        if index not in self._envs:
-            self._envs[index] = self._task.make()
-        env = self._envs[index]
-        obs, _ = env.reset(seed=int(self._board["seed"][index]))
-        self._board["obs"][index] = flatten(env.observation_space, obs)
-        self._ages[index] = 0
+
+class _Slot:
+    """An environment and its row of the board."""
+
+    def __init__(self, task: Task, row: np.ndarray) -> None:
+        self.env, self._time_limit, self._age = task.make_for_training(), task.time_limit, 0
+        self._seed, self._reward = row["seed"], row["reward"]
+        self._action = row["action"][0].reshape(self.env.action_space.shape)
+        self._action_type = self.env.action_space.dtype
+        self._write_obs = _flattener(self.env.observation_space, row["obs"][0])
+
+    def reset(self) -> int:
+        self._write_obs(self.env.reset(seed=self._seed.item())[0])
+        self._age = 0
         return Outcome.OK
 
-    def _step(self, index: int) -> Outcome:
-        env = self._envs[index]
-        space = env.action_space
+    def step(self) -> int:
         # A copy, which the environment is free to keep or change.
-        action = self._board["action"][index].astype(space.dtype).reshape(space.shape)
-        obs, reward, terminated, truncated, _ = env.step(action)
-        self._board["obs"][index] = flatten(env.observation_space, obs)
-        self._board["reward"][index] = np.asarray(reward).item()
-        self._ages[index] += 1
+        obs, reward, terminated, truncated, _ = self.env.step(self._action.astype(self._action_type))
+        self._write_obs(obs)
+        self._reward[0] = np.asarray(reward).item()
+        self._age += 1
         if terminated:
             return Outcome.TERMINATED
-        return Outcome.TRUNCATED if truncated or self._ages[index] >= self._task.time_limit else Outcome.OK
+        return Outcome.TRUNCATED if truncated or self._age >= self._time_limit else Outcome.OK
+
+
+def _flattener(space: gym.Space, out: np.ndarray) -> Callable[[Any], object]:
+    """Writes what Gymnasium's `flatten` gives, which takes a tenth of a step over dm_control's dicts."""
+    if isinstance(space, Dict) and all(isinstance(s, Box) and s.dtype == np.float64 for s in space.values()):
+        keys = list(space)
+        return lambda obs: np.concatenate([obs[key] for key in keys], axis=None, out=out)
+    return lambda obs: np.copyto(out, flatten(space, obs), "unsafe")  # type: ignore[arg-type]
 
 
 def _is_physics_error(error: Exception) -> bool:

@@ -24,7 +24,7 @@ def play(
 ) -> Episode:
     """Calls `on_state` after the reset and after each step."""
     board = np.zeros(1, board_type(policy.task))
-    slots = Slots(replace(policy.task, make=lambda: env), board, [0])
+    slots = Slots(replace(policy.task, make_for_training=lambda: env), board, [0])
     board["seed"], board["order"] = episode_seed(policy.run.seed, "eval", policy.step, number), Order.RESET
     reward, steps = 0.0, 0
     while not (faults := slots.carry_out()):

@@ -9,7 +9,6 @@ MB = 2**20
 TRIAL_BYTES = 900 * MB  # Python with torch, RLlib and dm_control.
 WORKER_BYTES = 150 * MB
 CUDA_BYTES = 1500 * MB  # A process's CUDA context and libraries, on the host and again on the device.
-ENV_BYTES = 8 * MB
 _FLOAT = 4
 
 
@@ -33,9 +32,9 @@ def footprint(run: Run, task: Task) -> Footprint:
     activations = 4 * networks * (wide_layers + 1) * width * settings["batch_size"] * _FLOAT
     samples = max(settings.get("samples", 1), settings.get("target_samples", 1))
     actions = 12 * samples * settings["batch_size"] * task.action_size * _FLOAT
-    envs = (2 + settings["eval_episodes"]) * ENV_BYTES
-    # The guard holds three more copies of the state while it checks a graph.
-    return Footprint(replay + 4 * state + activations + actions, envs, replay + 2 * state)
+    envs = (2 + settings["eval_episodes"]) * task.env_bytes
+    # The guard holds two more copies of the state while it checks a graph.
+    return Footprint(replay + 3 * state + activations + actions, envs, replay + 2 * state)
 
 
 def readable(size: float) -> str:
