@@ -8,12 +8,13 @@ from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
+from viac_ray.agents.replay import Replay
 from viac_ray.errors import StorageError, UserError
 from viac_ray.redact import redact
 from viac_ray.storage.files import Damaged, Folder
 from viac_ray.storage.lease import Superseded, check_held, latest_holder
 from viac_ray.storage.logs import LogWriter
-from viac_ray.storage.run_folder import Checkpoint, Row, State
+from viac_ray.storage.run_folder import Arrays, Checkpoint, Row, State
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.sweep import user_code
@@ -123,13 +124,8 @@ class Recorder(RLlibCallback):
     def _restore(self, pack: Pack) -> None:
         states = []
         for index, writer in self._writers.items():
-            checkpoint = writer.commit.checkpoints[0]
             try:
-                states.append(writer.run.arrays(checkpoint["state"]))
-                for segment in writer.run.segments(checkpoint):
-                    pack.engine.replay.write(
-                        index, segment["start"], writer.run.arrays(segment)["transitions"]
-                    )
+                states.append(_load(writer, pack.engine.replay, index))
             except Damaged as damage:
                 _fall_back(writer, damage)
         if len(states) < len(pack.runs):
@@ -140,6 +136,18 @@ class Recorder(RLlibCallback):
         note = "its environment does not replay from a seed, so resuming restarted an episode"
         restarted = pack.episodes.restarts[index] and note not in writer.commit.notes
         return [*writer.commit.notes, note] if restarted else writer.commit.notes
+
+
+def _load(writer: RunWriter, replay: Replay, index: int) -> Arrays:
+    """Fills the run's replay and returns its state. A row left unfilled would be trained on, unnoticed."""
+    checkpoint = writer.commit.checkpoints[0]
+    filled = max(checkpoint["step"] - replay.capacity, 0)
+    for segment in writer.run.segments(checkpoint):
+        replay.write(index, segment["start"], writer.run.arrays(segment)["transitions"])
+        filled = segment["stop"] if segment["start"] <= filled <= segment["stop"] else filled
+    if filled != checkpoint["step"]:
+        raise UserError(f"{writer.run.folder} has no replay from step {filled:,}. Was it pruned?")
+    return writer.run.arrays(checkpoint["state"])
 
 
 def _fall_back(writer: RunWriter, damage: Damaged) -> None:
