@@ -51,8 +51,7 @@ def run_trials(queue: Queue, job: Job, stop: Stop, on_result: Callable[[dict[str
                     name="sweep",
                     storage_path=scratch,
                     verbose=0,
-                    stop=_AfterStop(search),
-                    callbacks=[_Results(search)],
+                    stop=_Watcher(search),
                     checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
                 ),
             ).fit()
@@ -143,24 +142,18 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
                 )
 
 
-class _Results(_Unsaved, tune.Callback):
-    def __init__(self, search: _PackSearch) -> None:
-        self._search = search
-
-    def on_trial_result(self, iteration: int, trials: Any, trial: Any, result: dict, **info: Any) -> None:
-        self._search.on_result(result)
-
-
-class _AfterStop(_Unsaved, tune.Stopper):
-    """Trials stop by themselves, once they have checkpointed. This ends those that never started, or hang."""
+class _Watcher(_Unsaved, tune.Stopper):
+    """Sees every result. A callback would too, but given one, Tune imports MLflow to count it."""
 
     def __init__(self, search: _PackSearch) -> None:
         self._search = search
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        self._search.on_result(result)
         return False
 
     def stop_all(self) -> bool:
+        """Trials stop by themselves, after a checkpoint. This ends those that never started, or hang."""
         stop = self._search.stop
         return stop.requested and (
             stop.overdue or all(t.status != Trial.RUNNING for t in self._search.active)
