@@ -1,7 +1,7 @@
 # Figure 5 of Oren et al. (2025): TD7 with and without the expectile loss.
-# The paper's: 10 seeds, the tasks of Figure 3, and every default.
-# Ours: expectile 0.75 and 3M steps, as in figure3, and the control at 0.5. TD7's own loss is Huber's,
-# so only the control tells the effect of the expectile from that of a squared loss.
+# The paper's: 10 seeds, and every default.
+# Ours: the tasks, expectile 0.75 and 3M steps, as in figure3, and the control at 0.5. TD7's own loss is
+# Huber's, so only the control tells the effect of the expectile from that of a squared loss.
 env: [acrobot-swingup, cheetah-run, fish-swim, hopper-hop, hopper-stand, humanoid-run, humanoid-stand,
       humanoid-walk, quadruped-run, quadruped-walk, walker-run, walker-walk]
 algorithm: td7

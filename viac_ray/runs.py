@@ -62,6 +62,8 @@ def validate(model: type[Model], given: Mapping[str, Any]) -> Model:
         return model.model_validate(given)
     except ValidationError as failure:
         error = failure.errors()[0]
+        if not error["loc"]:  # A check across settings.
+            raise UserError(error["msg"].removeprefix("Value error, ")) from None
         name, value = str(error["loc"][0]), error["input"]
         if error["type"] == "extra_forbidden":
             known = ", ".join(model.model_fields)

@@ -26,6 +26,8 @@ def test_an_operator_with_state_noise_and_a_schedule_passes():
         ("ReadsTensors", "capture", "on the host"),
         ("DrawsGlobally", "capture", "global generator"),
         ("KeepsAnAxis", "pack", "must return [run, batch]"),
+        ("ForgetsToTranspose", "pack", "Is .mT missing?"),
+        ("StartsAtInfinity", "pack", "Start it at a finite number"),
     ],
 )
 def test_a_mistake_is_named(operator, check, named):

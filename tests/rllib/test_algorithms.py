@@ -143,6 +143,9 @@ class EpisodeWatcher(RLlibCallback):
     [
         (lambda c: c.training(n_step=3), "n_step"),
         (lambda c: c.training(lr=0.1), "actor_lr"),
+        (lambda c: c.training(lr=1e-3), "actor_lr"),  # RLlib's default.
+        (lambda c: c.training(samples=64), "No run uses `samples`"),
+        (lambda c: c.training(operator="none", expectile=0.75), "No run uses `expectile`"),
         (lambda c: c.training(grad_clip=1.0), "grad_clip"),
         (lambda c: c.training(replay_buffer_config={"type": "PrioritizedEpisodeReplayBuffer"}), "uniform"),
         (lambda c: c.learners(num_learners=2), "num_learners"),
@@ -164,6 +167,19 @@ class EpisodeWatcher(RLlibCallback):
 def test_an_option_that_cannot_be_honoured_is_refused(config_class, change, named):
     with pytest.raises(ValueError, match=named):
         change(small(config_class)).build_algo()
+
+
+@pytest.mark.parametrize("config_class", [VITD3Config, VISACConfig])
+def test_a_value_given_to_a_users_operator_stands_even_at_a_built_in_default(config_class):
+    def expectiles(config):
+        through_tune = config_class().update_from_dict(config.to_dict())
+        restored = config_class.from_state(config.get_state())
+        return {each.resolve_runs(0)[0].settings["expectile"] for each in (config, through_tune, restored)}
+
+    assert expectiles(small(config_class).training(operator="operators:Bolder")) == {0.9}
+    assert expectiles(small(config_class).training(operator="operators:Bolder", expectile=0.75)) == {0.75}
+    by_hand = {"operator": "operators:Bolder", "expectile": 0.75}
+    assert expectiles(small(config_class).update_from_dict(by_hand)) == {0.75}
 
 
 def test_the_baseline_config_refuses_an_operator():

@@ -1,6 +1,7 @@
 """One operator that uses the whole interface rightly, and one for each usual mistake."""
 
 import torch
+from pydantic import model_validator
 
 from viac_ray import Operator, OperatorSettings
 
@@ -17,6 +18,18 @@ class Sound(Operator):
         self.spread.lerp_(values.std((1, 2), keepdim=True), 0.1)
         jitter = self.uniform("jitter", 1, 1) + self.normal("jitter", *values.shape[1:])
         return (values + self.settings.optimism * self.spread * jitter / self.updates).mean(1)
+
+
+class Bolder(Operator):
+    class Settings(OperatorSettings):
+        expectile: float = 0.9
+        floor: float = 0.5
+
+        @model_validator(mode="after")
+        def _is_above_the_floor(self):
+            if self.expectile < self.floor:
+                raise ValueError("`expectile` is below `floor`")
+            return self
 
 
 class MixesRuns(Operator):
@@ -45,6 +58,19 @@ class DrawsGlobally(Operator):
 class KeepsAnAxis(Operator):
     def bootstrap(self, next_state):
         return next_state.values()
+
+
+class ForgetsToTranspose(Operator):
+    def setup(self):
+        self.value = self.network("value", self.agent.shape.obs_size, 1)
+
+    def bootstrap(self, next_state):
+        return self.value(next_state.batch.next_obs.contiguous())[:, 0]
+
+
+class StartsAtInfinity(Operator):
+    def setup(self):
+        self.largest = self.state(1, initial=-torch.inf)
 
 
 class TakesAName(Operator):

@@ -105,6 +105,14 @@ def test_debug_runs_in_this_process_and_stores_nothing(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_debug_picks_a_run_with_the_users_operator(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("s.yaml").write_text(
+        "env: Pendulum-v1\noperator: [none, operators:Sound]\nsteps: 1\neval_episodes: 0"
+    )
+    assert "operators:Sound" in viac("sweep", "s.yaml", "--debug")
+
+
 @pytest.mark.parametrize(("figure", "settings"), [(1, 5), (2, 9), (3, 5), (5, 3), (6, 3), (7, 9)])
 def test_every_setting_of_every_preset_trains(figure, settings):
     runs = read_launch(

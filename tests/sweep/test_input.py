@@ -66,6 +66,8 @@ def planned(text, *overrides):
         (TOY + "variants: [{operator: best_of_n}, {samples: 8}]", "No run uses `samples`"),
         (TOY + "algorithm: ppo", "'td3', 'sac' or 'td7'"),
         (TOY + "operator: bestofn", "Did you mean `best_of_n`?"),
+        (TOY + "operator: [none, operators: Sound]", "with no space"),
+        (TOY + "operator: operators:Bolder\nexpectile: 0.2", "`expectile` is below `floor`"),
         (TOY + "operator: toys:Reach", "must subclass viac_ray.Operator"),
         (TOY + "algorithm: sac\noperator: policy_gradient", "not defined for `algorithm: sac`"),
         ("env: CartPole-v1", "discrete actions"),

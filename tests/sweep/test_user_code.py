@@ -3,11 +3,13 @@
 import importlib
 import secrets
 import sys
+from dataclasses import replace
 
 import pytest
 from stored import store_launch, store_progress
 
 from viac_ray.errors import UserError
+from viac_ray.storage.run_writer import RunWriter
 from viac_ray.storage.sweep_folder import Launch
 from viac_ray.sweep import user_code
 from viac_ray.sweep.grid import expand
@@ -72,6 +74,22 @@ def test_code_that_made_no_result_may_be_fixed_freely(tmp_path, project):
     sweep, _ = first_launch(tmp_path, project)
     (project / "constants.py").write_text("MASS = 2\n")
     assert len(make_plan(sweep, launch_of(project)).waiting) == 1
+
+
+def test_a_divergence_is_a_result_of_the_code_that_made_it(tmp_path, project):
+    sweep, run = first_launch(tmp_path, project)
+    RunWriter(sweep.run(run)).record(state="diverged", attempt=1)
+    (project / "constants.py").write_text("MASS = 2\n")
+    with pytest.raises(UserError, match="revision: 2"):
+        make_plan(sweep, launch_of(project))
+
+
+def test_resuming_after_an_operator_gained_a_setting_is_refused(tmp_path, project):
+    [now] = launch_of(project, operator="operators:Bolder").runs
+    stored = replace(now, settings={name: value for name, value in now.settings.items() if name != "floor"})
+    sweep = store_launch(tmp_path / "storage", [stored])
+    with pytest.raises(UserError, match=r"changed its settings \(`floor`\)"):
+        make_plan(sweep, sweep.last_launch(), same_code=True)
 
 
 def test_a_change_of_library_versions_is_shown(tmp_path, project):

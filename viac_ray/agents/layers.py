@@ -116,6 +116,11 @@ class MLP(nn.Module):
 
     def given(self, first: Tensor, copies: int | None = None) -> Callable[..., Tensor]:
         """The network as a function of the other parts of its input, with the first part applied once."""
+        runs, _, inputs = self.layers[0].weights[0].shape
+        if first.dim() != 3 or first.shape[:2] != (runs, inputs):  # Or a view could scramble it, silently.
+            raise ValueError(
+                f"the network takes [run, {inputs}, batch], not {list(first.shape)}. Is .mT missing?"
+            )
         begun = self.layers[0].begin(first, copies)
 
         def rest(*others: Tensor | Factors) -> Tensor:

@@ -30,6 +30,7 @@ def sweep(
     if debug and not dry_run:
         from viac_ray.sweep.debug import train_in_foreground
 
-        return train_in_foreground(launch.runs[0])
+        own = [run for run in launch.runs if ":" in run.settings["operator"]]
+        return train_in_foreground((own or launch.runs)[0])
     folder = SweepFolder(open_storage(storage), launch.options["name"])
     carry_out(Request(folder, launch, tracking_uri, dry_run, json, same_code), address, detach=detach)

@@ -26,12 +26,24 @@ ALIASES = {
     "evaluation_duration": "eval_episodes",
 }
 _HONOURED = {
-    *("env", "seed", "steps", "runs", "log_level", "log_sys_usage", "callbacks", "placement_strategy"),
+    *(
+        "env",
+        "seed",
+        "steps",
+        "runs",
+        "given",
+        "log_level",
+        "log_sys_usage",
+        "callbacks",
+        "placement_strategy",
+    ),
     *("min_sample_timesteps_per_iteration", "min_time_s_per_iteration", "stats_cls_lookup"),
     *("num_cpus_for_main_process", "num_gpus_per_learner", "custom_resources_for_main_process"),
     *(f"callbacks_{hook}" for hook in HOOKS),
     *("class", "_prior_exploration_config", STDOUT_FILE, STDERR_FILE),  # RLlib's and Tune's own bookkeeping.
 }
+# Given at its default, one of these could still be ignored, or lose to a user's operator's own default.
+_NOTED_WHEN_GIVEN = {"lr"}.union(*(model.model_fields for model in OPERATORS.values()))
 _INSTEAD = {
     "lr": "Set `actor_lr` and `critic_lr`.",
     "evaluation_interval": "Set `eval_every`, in steps.",
@@ -66,6 +78,7 @@ class PackConfig(AlgorithmConfig):
         self.min_sample_timesteps_per_iteration: Any = None
         self.min_time_s_per_iteration = None
         self.log_sys_usage = False
+        self.given: list[str] = []
 
     def training(self, **settings: Any) -> Self:
         """Sets any setting by name. `validate()` checks them."""
@@ -78,12 +91,19 @@ class PackConfig(AlgorithmConfig):
         self.runs = [dict(run) for run in runs]
         return self
 
+    def update_from_dict(self, config_dict: Any) -> Self:
+        super().update_from_dict(config_dict)
+        if set(config_dict) >= _NOTED_WHEN_GIVEN:  # A whole config, which Tune passes as a dict.
+            self.given = list(config_dict.get("given", []))
+        return self
+
     def validate(self) -> None:
         self.resolve_runs(0)
 
     def resolve_runs(self, default_seed: int) -> list[Run]:
         default, current = type(self)._named_config()().to_dict(), self.to_dict()
         changed = {k: v for k, v in current.items() if k not in _HONOURED and default.get(k, ...) != v}
+        changed |= {name: getattr(self, name) for name in self.given}
         if changed.get("evaluation_interval") == 1 and self.iteration_ends_at_rows:
             del changed["evaluation_interval"]
         if self.env is None:
@@ -145,9 +165,15 @@ class PackConfig(AlgorithmConfig):
             value = dict(value)
             self.buffer_size = value.pop("capacity")
         super().__setattr__(ALIASES.get(name, name), value)
+        self._note_given(name)
 
     def __setitem__(self, name: str, value: Any) -> None:
         super().__setitem__(ALIASES.get(name, name), value)
+        self._note_given(name)
+
+    def _note_given(self, name: str) -> None:
+        if name in _NOTED_WHEN_GIVEN and "given" in vars(self):
+            vars(self)["given"] = sorted({*self.given, name})
 
     def __getattr__(self, name: str) -> Any:
         if name not in ALIASES:

@@ -33,8 +33,11 @@ def expand(document: Mapping[str, Any], overridden: Collection[str] = ()) -> lis
     if not (isinstance(variants, list) and variants and all(isinstance(each, dict) for each in variants)):
         raise UserError("`variants` must be a list of mappings, as [{}, {operator: none}].")
     layers = [_Layer(base | {str(key): value for key, value in variant.items()}) for variant in variants]
-    operators = {name for layer in layers for name in layer.axes.get("operator", []) if ":" in str(name)}
-    known = declared_names({name for name in operators if isinstance(name, str)})
+    named = [name for layer in layers for name in layer.axes.get("operator", [])]
+    if spaced := [name for name in named if isinstance(name, dict)]:
+        raise UserError(f"`operator` is {spaced[0]}. Write my_module:MyOperator, with no space.")
+    operators = {name for name in named if isinstance(name, str) and ":" in name}
+    known = declared_names(operators)
     for name in (name for layer in layers for name in layer.axes if name not in known):
         if name in SweepSettings.model_fields or name == "variants":
             raise UserError(f"`{name}` applies to the whole sweep. Move it out of `variants`.")

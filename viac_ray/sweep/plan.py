@@ -9,7 +9,7 @@ from pathlib import Path
 from viac_ray.envs.bias import usable_steps
 from viac_ray.envs.make import Task, load_task
 from viac_ray.errors import UserError
-from viac_ray.runs import Run, value_of
+from viac_ray.runs import Run, resolve, value_of
 from viac_ray.settings import SweepSettings
 from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder
@@ -53,7 +53,9 @@ class Plan:
 def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) -> Plan:
     """Raises a UserError for whatever would make the launch fail or mislead."""
     launch.make_importable()
-    one_of_each = {_task_key(run): run for run in _distinct(launch.runs)}
+    distinct = _distinct(launch.runs)
+    _check_operator_settings(distinct)
+    one_of_each = {_task_key(run): run for run in distinct}
     tasks = {key: load_task(run.settings) for key, run in one_of_each.items()}
     standings = sweep.standings(launch.runs)
     for each in standings:
@@ -64,7 +66,7 @@ def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) ->
                 "Keep `steps`, or start again under another `name`."
             )
     previous = next(iter(sweep.launches()), Launch([], {}))
-    code = user_code.fingerprints(_distinct(launch.runs))
+    code = user_code.fingerprints(distinct)
     notes = [
         *_edits(sweep, previous, code, same_code),
         *_changed_settings(previous, launch),
@@ -84,6 +86,20 @@ def _distinct(runs: Sequence[Run]) -> list[Run]:
     return list({(json.dumps(run.settings), run.steps): run for run in runs}.values())
 
 
+def _check_operator_settings(runs: list[Run]) -> None:
+    """`viac resume` brings stored settings, to which a trial would add any new default, and so a new id."""
+    for run in runs:
+        if (
+            ":" in (operator := run.settings["operator"])
+            and (now := resolve(run.settings)[0]) != run.settings
+        ):
+            names = sorted(now.keys() ^ run.settings.keys()) or ["Settings"]
+            raise UserError(
+                f"{operator} has changed its settings (`{names[0]}`) since the sweep was launched. "
+                "Undo that to resume, or run `viac sweep` on the file for new runs."
+            )
+
+
 def _edits(
     sweep: SweepFolder, previous: Launch, code: dict[str, dict[str, str]], same_code: bool
 ) -> Iterator[str]:
@@ -91,7 +107,8 @@ def _edits(
         if not (changed := ", ".join(user_code.changed_modules(previous.code.get(key, now), now))):
             continue
         users = [run for run in sweep.all_runs() if key in user_code.references(run)]
-        if not any(each.commit.checkpoints or each.commit.row_files for each in sweep.standings(users)):
+        commits = [each.commit for each in sweep.standings(users)]
+        if not any(each.checkpoints or each.row_files or each.state in SETTLED for each in commits):
             continue
         if not same_code:
             unused = max(int(known.partition("/")[0]) for known in previous.code) + 1

@@ -1,5 +1,6 @@
 """The interface of an operator, and `operator: none`. docs/extending.md works through an example."""
 
+import math
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -63,6 +64,8 @@ class Operator(nn.Module):
 
     def state(self, *shape: int, initial: float = 0.0) -> Tensor:
         """A `[run, *shape]` tensor to assign to an attribute in `setup`. Change it only in place."""
+        if not math.isfinite(initial):
+            raise ValueError(f"state that holds {initial} counts as diverged. Start it at a finite number")
         return nn.Buffer(
             torch.full((len(self.agent.runs), *shape), initial, device=self.agent.updates.device)
         )
