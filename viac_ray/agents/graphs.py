@@ -26,6 +26,8 @@ def record_cuda_graph(function: Function) -> Function:
     torch.cuda.current_stream().wait_stream(stream)
     graph = torch.cuda.CUDAGraph()
     gc.collect()  # Destroying an abandoned graph during a capture would invalidate it.
+    # The graph must own its cuBLAS workspace: a shared one is freed with any graph of the same stream.
+    torch._C._cuda_clearCublasWorkspaces()
     try:
         # Ray's threads may call CUDA meanwhile, which the default mode takes for an error.
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
@@ -36,6 +38,8 @@ def record_cuda_graph(function: Function) -> Function:
         raise ReplayMismatch(
             f"the update cannot be captured ({one_line(error)}); try `viac doctor`"
         ) from error
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
     return graph.replay
 
 

@@ -1,6 +1,7 @@
 """From an environment's name to an environment, and to the sizes and bounds that training needs."""
 
 import os
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -96,6 +97,8 @@ def _make_dm_control(
     suite = dm_control_suite()
     from shimmy import DmControlCompatibilityV0
 
+    # dm_control repeats every such warning, and from NumPy 2.5 on it causes one at each step.
+    warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
     # Episodes are seeded at reset; this seed is for tasks that draw their model when they are built.
     arguments = {"random": 0} | ({"time_limit": float("inf")} if limit else {}) | config
     # The sky's texture is nine tenths of most simulators' memory, and of the time to build one.

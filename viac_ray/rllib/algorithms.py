@@ -213,6 +213,7 @@ class PackAlgorithm(Algorithm):
         self.cleanup()
         del self.pack, self.learner_group, self.callbacks
         gc.collect()  # The old replay sits in reference cycles, and the new one needs its memory.
+        torch.cuda.empty_cache()  # Or new weights would split the old replay's block, and pin it.
         self.config = self.get_default_config().update_from_dict(new_config)
         self.config.freeze()
         self.metrics.reset()

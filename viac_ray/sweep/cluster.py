@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from multiprocessing import get_context
 from typing import Protocol
 
 from viac_ray.storage.sweep_folder import Launch
@@ -39,7 +41,11 @@ class LocalCluster:
 
     def examine(self, expected: Expected) -> dict[str, str | None]:
         # Unchecked, `auto` would quietly train on the CPUs beside an idle GPU.
-        return {"GPUs": gpu_problem(1)} if expected.use_gpus and installed_gpus() else {}
+        if not (expected.use_gpus and installed_gpus()):
+            return {}
+        # Aside, since a CUDA context holds memory until its process ends, and may be the only one allowed.
+        with ProcessPoolExecutor(1, get_context("spawn")) as aside:
+            return {"GPUs": aside.submit(gpu_problem, 1).result()}
 
     @contextmanager
     def connected(self, launch: Launch) -> Iterator[None]:

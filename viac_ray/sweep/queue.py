@@ -19,7 +19,7 @@ from viac_ray.sweep.packing import Placement, Waiting, form_packs, share_of
 from viac_ray.sweep.plan import Plan
 from viac_ray.sweep.versions import VersionMismatch
 
-_OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|MemoryError|out of memory|can't allocate memory|low on memory")
+_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|low on memory|ALLOC_FAILED")
 _BOUND_TO_RECUR = "ReplayMismatch:"
 _RAISED = re.compile(
     r"^(?:\w+\.)*(\w*(?:Error|Exception|Mismatch|Lost|Repack|Superseded|Damaged)\b.*)$", re.MULTILINE
@@ -94,12 +94,13 @@ class Queue:
         self, member: Waiting, commit: Commit, pack_size: int, failure: str | None
     ) -> Waiting | None:
         position = commit.position
-        if failure and cause_of(failure).startswith(_BOUND_TO_RECUR):
+        out_of_memory = _OUT_OF_MEMORY.search(failure or "")
+        if failure and cause_of(failure).startswith(_BOUND_TO_RECUR) and not out_of_memory:
             return None
         fruitless = 0 if position > member.position else member.fruitless + bool(failure)
         exhausted = fruitless > self._plan.options.retries
         # Halving also isolates a run that crashes its process, so that its packmates go on.
-        if pack_size > 1 and (exhausted or _OUT_OF_MEMORY.search(failure or "")):
+        if pack_size > 1 and (exhausted or out_of_memory):
             return replace(member, position=position, largest_pack=math.ceil(pack_size / 2))
         return None if exhausted else replace(member, position=position, fruitless=fruitless)
 
