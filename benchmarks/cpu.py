@@ -5,6 +5,7 @@ import sys
 import time
 import venv
 from pathlib import Path
+from statistics import mean, median
 
 import psutil
 import scale
@@ -12,14 +13,13 @@ import torch
 from measure import UNEVALUATED, WALKER, one_core, rates_in_turn, show, show_machine, time_sweep, warm_pack
 from torch.utils.flop_counter import FlopCounterMode
 
-from viac_ray.training.pack import Pack
-
 HERE = Path(__file__).parent
 PEERS = HERE / ".peers"
 PEER_PACKAGES = [
     *("torch==2.13.0", "stable-baselines3==2.9.2", "sbx-rl==0.28.0"),
     *("shimmy[dm-control]==2.1.0", "dm_control==1.0.54", "mujoco==4.2.0"),
 ]
+ROUNDS = 3
 TARGETS = {("sb3", "td3"): "1.25x", ("sb3", "sac"): "1.4x", ("sbx", "td3"): "1.2x", ("sbx", "sac"): "1.05x"}
 
 
@@ -29,31 +29,35 @@ def peers() -> None:
         venv.create(PEERS, with_pip=True)
         subprocess.run([PEERS / "bin/pip", "install", "--quiet", *PEER_PACKAGES], check=True)
         (PEERS / "installed").touch()
-    for algorithm, steps in (("td3", 10_000), ("sac", 7000)):
-        settings = WALKER | UNEVALUATED | {"algorithm": algorithm, "eval_every": 500}
+    for algorithm, steps in (("td3", 11_000), ("sac", 7500)):
         with one_core():
-            pack = warm_pack(settings)
-            before = _mean_rate(pack)
-            ours = time_sweep(settings | {"steps": steps}).rate
-            bare = (before + _mean_rate(pack)) / 2
-            for library in ("sb3", "sbx"):
-                command = [PEERS / "bin/python", HERE / "peers.py", library, algorithm, "2000"]
-                theirs = float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1])
-                figure = f"{ours:.0f} / {theirs:.0f} steps/s = {ours / theirs:.2f}x"
-                show(
-                    f"VI-{algorithm.upper()} through viac sweep, against {library}",
-                    figure,
-                    TARGETS[library, algorithm],
-                )
-        show(
-            "  Ray, checkpoints and MLflow, against the bare loop",
-            f"{1 - ours / bare:.1%} of {bare:.0f}",
-            "3%",
-        )
+            rounds = [_round_against_peers(algorithm, steps) for _ in range(ROUNDS)]
+        for library in ("sb3", "sbx"):
+            ours, theirs = (median(each[name] for each in rounds) for name in ("ours", library))
+            ratios = _summary([each["ours"] / each[library] for each in rounds], ".2f")
+            show(
+                f"VI-{algorithm.upper()} through viac sweep, against {library}",
+                f"{ours:.0f} / {theirs:.0f} steps/s; {ratios}",
+                TARGETS[library, algorithm],
+            )
+        costs = _summary([1 - each["ours"] / each["bare"] for each in rounds], ".1%")
+        bare = median(each["bare"] for each in rounds)
+        show("  Ray, checkpoints and MLflow, against the bare loop", f"{costs} of {bare:.0f}", "3%")
 
 
-def _mean_rate(pack: Pack) -> float:
-    return rates_in_turn([pack], seconds=12, rounds=1)[0]
+def _round_against_peers(algorithm: str, steps: int) -> dict[str, float]:
+    settings = WALKER | UNEVALUATED | {"algorithm": algorithm, "eval_every": 500}
+    rates = {"ours": time_sweep(settings | {"steps": steps}).rate}
+    # Where a pack lands in memory moves its rate by a percent, so the bare loop is the mean of several.
+    rates["bare"] = mean(rates_in_turn([warm_pack(settings) for _ in range(4)], seconds=6, rounds=1))
+    for library in ("sbx", "sb3"):
+        command = [PEERS / "bin/python", HERE / "peers.py", library, algorithm, "2000"]
+        rates[library] = float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1])
+    return rates
+
+
+def _summary(values: list[float], form: str) -> str:
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def startup() -> None:

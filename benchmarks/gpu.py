@@ -6,6 +6,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 # One GPU for us and for the baseline alike. Set before torch looks.
@@ -32,28 +33,29 @@ def baseline_rate(algorithm: str, processes: int) -> float:
         for _ in range(processes)
     ]
     for process in running:
-        process.stdout.readline()
+        if b"ready\n" not in process.stdout:  # Its libraries may print first.
+            sys.exit("The baseline ended before it was warm.")
     for process in running:  # All are warm: start them together.
         process.stdin.write(b"\n")
-    return sum(float(process.communicate()[0]) for process in running)
+    return sum(float(process.communicate()[0].split()[-1]) for process in running)
 
 
-def grid() -> None:
-    """100 runs with every default. At the target rate, the timed 15,000 steps span a checkpoint."""
+def grid(algorithm: str, target: int) -> None:
+    """100 runs, with every default but the warm-up. At the target rate, the timed steps span a checkpoint."""
     expectiles = [0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95]
-    for algorithm, target in (("td3", 20_000), ("sac", 14_000)):
-        settings = WALKER | {"algorithm": algorithm, "expectile": expectiles, "seeds": 10, "steps": 30_000}
-        ours = time_sweep(sized(settings, seeds=1, steps=60, resources={"runs_per_trial": 10})).rate
-        show(f"VI-{algorithm.upper()}, 100 runs through viac sweep", f"{ours:,.0f} steps/s", f"{target:,}")
-        theirs = {
-            count: baseline_rate(algorithm, count) for count in ((1,) if REHEARSAL else (1, 2, 4, 8, CORES))
-        }
-        best = max(theirs, key=theirs.get)
-        show(
-            f"  against the baseline at its best, {best} processes",
-            f"{ours / theirs[best]:.1f}x of {theirs[best]:,.0f}",
-            "5x",
-        )
+    settings = WALKER | {"algorithm": algorithm, "expectile": expectiles, "seeds": 10}
+    settings |= {"learning_starts": 1000, "steps": 20_000}
+    ours = time_sweep(sized(settings, seeds=1, steps=60, resources={"runs_per_trial": 10})).rate
+    show(f"VI-{algorithm.upper()}, 100 runs through viac sweep", f"{ours:,.0f} steps/s", f"{target:,}")
+    theirs = {
+        count: baseline_rate(algorithm, count) for count in ((1,) if REHEARSAL else (1, 2, 4, 8, CORES))
+    }
+    best = max(theirs, key=theirs.get)
+    show(
+        f"  against the baseline at its best, {best} processes",
+        f"{ours / theirs[best]:.1f}x of {theirs[best]:,.0f}",
+        "5x",
+    )
 
 
 def alone() -> None:
@@ -85,7 +87,12 @@ def untuned() -> None:
         pack.close()
 
 
-SECTIONS = {each.__name__: each for each in (grid, alone, untuned)}
+SECTIONS = {
+    "grid_td3": partial(grid, "td3", 20_000),
+    "grid_sac": partial(grid, "sac", 14_000),
+    "alone": alone,
+    "untuned": untuned,
+}
 
 if __name__ == "__main__":
     if DEVICE == "cpu" and not REHEARSAL:

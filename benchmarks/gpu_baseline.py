@@ -1,6 +1,6 @@
 """The GPU baseline: plain TD3 or SAC, one run in one process, with CUDA graphs for updating and acting.
 
-`python gpu_baseline.py td3|sac SECONDS [DEVICE]` warms up, prints a line, waits for one, and then prints
+`python gpu_baseline.py td3|sac SECONDS [DEVICE]` warms up, prints `ready`, waits for a line, and prints
 its steps a second. It shares no code with viac-ray. On a CPU it runs eagerly, to show that it works.
 """
 
@@ -8,6 +8,7 @@ import copy
 import os
 import sys
 import time
+import warnings
 from collections.abc import Callable
 
 os.environ.setdefault("MUJOCO_GL", "disable")
@@ -111,6 +112,7 @@ class Learner:
 def main(algorithm: str, seconds: float, device: str) -> None:
     torch.set_num_threads(1)
     gym.register_envs(shimmy)
+    warnings.filterwarnings("ignore", module="dm_control")  # With NumPy 2.5 it would warn at each step.
     env = gym.wrappers.FlattenObservation(gym.make("dm_control/walker-walk-v0"))
     learner = Learner(algorithm == "sac", device)
     seen, chosen = torch.zeros(1, OBS, device=device), torch.zeros(1, ACTION, device=device)
@@ -126,7 +128,7 @@ def main(algorithm: str, seconds: float, device: str) -> None:
         obs, step = env.reset()[0] if truncated else next_obs, step + 1
         learner.size.fill_(min(step, CAPACITY))
         if step == WARM_UP:
-            print(flush=True)
+            print("ready", flush=True)
             input()
             started = time.perf_counter()
         if step > WARM_UP:

@@ -7,6 +7,8 @@ import torch
 from packs import assert_same_state, make_pack
 
 from viac_ray.agents.graphs import ReplayMismatch, capture, record_cuda_graph
+from viac_ray.agents.noise import Noise
+from viac_ray.agents.replay import Replay
 from viac_ray.agents.tape import TapeRecorder
 
 RECORDERS = pytest.mark.parametrize(
@@ -71,3 +73,27 @@ def test_on_a_gpu_only_acting_waits_for_the_device():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert int(pack.engine.agent.updates) == 11
+
+
+@pytest.mark.gpu
+def test_tf32_changes_the_rounding_only_when_asked_for():
+    sizes = {"device": "cuda", "hidden_size": 256, "batch_size": 256}
+    packs = [make_pack(**sizes), make_pack(precision="tf32", **sizes), make_pack(**sizes)]
+    for pack in packs:
+        pack.advance(22)
+    plain, fast, plain_again = (pack.engine.state(0)["means.critic_loss_sum"] for pack in packs)
+    assert plain == plain_again != fast
+    assert fast == pytest.approx(plain, rel=1e-2)
+
+
+@pytest.mark.gpu
+def test_sampling_reaches_rows_beyond_32_bit_offsets():
+    runs, steps = 40, 10**6
+    if torch.cuda.mem_get_info()[0] < 10 * 2**30:
+        pytest.skip("needs 10 GiB of GPU memory")
+    replay = Replay(runs, steps, 24, 6, torch.device("cuda"))
+    assert replay.rows.numel() > 2**31
+    replay.rows[:] = torch.arange(runs, device="cuda")[:, None, None]
+    replay.set_steps(steps)
+    batch = replay.sample(Noise(range(runs), replay.clock), 256)
+    assert [each.unique().tolist() for each in batch.next_obs] == [[run] for run in range(runs)]

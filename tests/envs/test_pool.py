@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import psutil
@@ -89,3 +90,12 @@ def test_training_leaves_out_the_sky_and_nothing_else(env):
             pool.board["obs"][0].tolist() == flatten(whole.observation_space, obs).astype(np.float32).tolist()
         )
     assert task.env_bytes < whole.physics.model.nbuffer / 3
+
+
+def test_dm_controls_deprecation_warnings_cannot_flood_the_logs():
+    with warnings.catch_warnings(record=True, action="always") as seen:
+        load_task({"env": "walker-walk"})
+        seen.clear()
+        for module in ("dm_control.mujoco.index", "users_module"):
+            warnings.warn_explicit(module, DeprecationWarning, "file.py", 1, module)
+    assert [str(each.message) for each in seen] == ["users_module"]

@@ -144,17 +144,18 @@ def points(table, perf=False):
     return sorted(zip(kept.run, kept.metric, kept.step, kept.value, strict=True))
 
 
-def undisturbed(runs):
-    """The points of each run trained alone, in one go, in this process."""
+def undisturbed(runs, device="cpu", together=False):
+    """The points of each run trained in one go, in this process: alone, or all in one pack."""
     from viac_ray.training.pack import Pack
 
     found = []
-    for run in runs:
-        pack = Pack.of([run])
+    for members in [runs] if together else [[run] for run in runs]:
+        pack = Pack.of(members, device)
         pack.advance()
         found += [
             (run.id, key, row["step"], value)
-            for row in pack.take_rows()[0]
+            for run, rows in zip(members, pack.take_rows(), strict=True)
+            for row in rows
             for key, value in row["metrics"].items()
         ]
     return sorted(point for point in found if not point[1].startswith("perf/"))

@@ -73,11 +73,17 @@ def queue_of(tmp_path):
     return make
 
 
-def test_a_pack_that_runs_out_of_memory_is_retried_as_two(queue_of):
+@pytest.mark.parametrize(
+    "failure",
+    [
+        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate",
+        "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "ReplayMismatch: the update cannot be captured (AcceleratorError: CUDA error: out of memory)",
+    ],
+)
+def test_a_pack_that_runs_out_of_memory_is_retried_as_two(queue_of, failure):
     _, queue = queue_of(7, H100)
-    queue.give_back(
-        queue.take(), "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate", stopping=False
-    )
+    queue.give_back(queue.take(), failure, stopping=False)
     assert [len(queue.take().members), len(queue.take().members), queue.take()] == [3, 4, None]
 
 

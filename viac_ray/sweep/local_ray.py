@@ -13,6 +13,7 @@ _OBJECT_STORE_BYTES = 80 * 2**20  # Ray's least: trials send only small results.
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",  # Nothing shows its figures.
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # Look for new log files twice a second, not ten times.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or Ray turns 127.0.0.1 into the LAN address.
 }

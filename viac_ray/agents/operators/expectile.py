@@ -17,7 +17,8 @@ class Expectile(Operator):
     Settings = ExpectileSettings
 
     def bootstrap(self, next_state: NextState) -> Tensor:
-        return next_state.values(self.settings.target_samples).mean(1)
+        values = next_state.values(self.settings.target_samples)
+        return values.mean(1) if self.settings.target_samples > 1 else values[:, 0]
 
     def critic_loss(self, error: Tensor) -> Tensor:
         return expectile_loss(error, self.settings.expectile)
