@@ -13,6 +13,8 @@ import torch
 from measure import UNEVALUATED, WALKER, one_core, rates_in_turn, show, show_machine, time_sweep, warm_pack
 from torch.utils.flop_counter import FlopCounterMode
 
+from viac_ray.agents.operators.expectile import Expectile
+
 HERE = Path(__file__).parent
 PEERS = HERE / ".peers"
 PEER_PACKAGES = [
@@ -73,6 +75,7 @@ def operators() -> None:
         "expectile_value": ({"operator": "expectile_value"}, ""),
         "policy_gradient, 10 steps": ({"operator": "policy_gradient", "gradient_steps": 10}, "0.17x"),
         "best_of_n, 64 samples": ({"operator": "best_of_n"}, "0.07x"),
+        "expectile as a user's own operator": ({"operator": f"{Expectile.__module__}:Expectile"}, ""),
         "VI-TD7": ({"algorithm": "td7"}, "0.2x"),
         "VI-SAC": ({"algorithm": "sac"}, ""),
     }

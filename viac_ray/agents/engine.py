@@ -54,7 +54,7 @@ class Engine:
         settings, shape, runs = agent.settings, agent.shape, len(agent.runs)
         capacity = min(settings.buffer_size, agent.runs[0].steps or settings.buffer_size)
         self.replay = Replay(runs, capacity, shape.obs_size, shape.action_size, self.device)
-        # On a CPU the gain is too small to hold a user's operator to the rules of capture.
+        # A CPU can do without replays, so there a user's operator is not held to the rules of capture.
         on_cpu = TapeRecorder() if settings.operator in OPERATORS else None
         self.record: Recorder | None = record_cuda_graph if self.device.type == "cuda" else on_cpu
         self._graphs: dict[Hashable, Function] = {}

@@ -1,7 +1,7 @@
 """A CUDA graph's counterpart on the CPU: a function's kernels, recorded once and replayed on fixed memory.
 
-A replay skips Python, autograd, views and allocation, which are an eighth of an update's time. And since
-it refuses what a CUDA graph cannot hold, it shows without a GPU that an update is safe to capture.
+A replay skips Python, autograd, views and allocation, a large share of an update's time. And since it
+refuses what a CUDA graph cannot hold, it shows without a GPU that an update is safe to capture.
 """
 
 from collections import defaultdict
