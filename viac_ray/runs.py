@@ -153,7 +153,7 @@ def short_groups(runs: Iterable[Run]) -> dict[str, str]:
 def describe(settings: Settings, leave_out: Collection[str] = ()) -> str:
     """The environment, algorithm and operator, then whatever is not a default."""
     algorithm, operator = settings["algorithm"], settings["operator"]
-    defaults = _defaults(algorithm) | {"target_samples": 1, "improve_on": "next_obs"}
+    defaults = default_settings(algorithm) | {"target_samples": 1, "improve_on": "next_obs"}
     changed = [
         f"{name}={value}"
         for name, value in sorted(settings.items(), key=lambda item: (item[0] in SCOPES, item[0]))
@@ -164,7 +164,7 @@ def describe(settings: Settings, leave_out: Collection[str] = ()) -> str:
 
 
 @cache
-def _defaults(algorithm: str) -> Settings:
+def default_settings(algorithm: str) -> Settings:
     return resolve({"env": "", "algorithm": algorithm})[0]
 
 

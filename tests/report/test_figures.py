@@ -79,3 +79,10 @@ def test_a_large_grid_is_split_so_that_every_line_can_be_told_apart(made_up):
     for sheet in split:
         assert len({repr(style) for style in sheet.values()}) == len(sheet) <= MOST_LINES
         assert [variant.settings["expectile"] for variant in sheet].count(0.5) == 1
+
+
+def test_a_curve_that_cannot_be_drawn_is_named(made_up):
+    made_up.add([1], metrics={"train/q_mean": [1]}).add([1], expectile=0.9, metrics={"train/q_mean": [1]})
+    made_up.add([[0]], state="diverged", first_seed=1, expectile=0.9)
+    footnote = " ".join(curves(made_up, "train/q_mean").legends[0].get_title().get_text().split())
+    assert "never logged this: VI-TD3 expectile=0.9 on walker-walk." in footnote

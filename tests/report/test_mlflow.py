@@ -49,6 +49,27 @@ def test_summaries_follow_the_sweep_and_are_never_repeated(made_up, capsys):
     assert summaries()[lone] != second[lone]
 
 
+def test_a_summary_says_if_it_is_cut_short_or_from_an_earlier_launch(made_up):
+    sweep, uri = made_up.add([900]).sweep, tracking_uri(made_up.sweep.storage)
+    experiment, client = Publisher(sweep, uri).experiment_id, connect(uri)
+
+    def published():
+        publish(sweep, uri)
+        runs = client.search_runs([experiment], "tags.`viac.summary` != 'report'")
+        return {run.info.run_name: run.data.metrics["summary/return_mean"] for run in runs}
+
+    assert published() == {"mean of 1: walker-walk td3": 900}
+    first, made_up.runs = made_up.runs, {}
+    made_up.add([300, [100] * 3], state="failed", steps=200, revision=2)
+    assert published() == {
+        "(earlier launch) mean of 1: walker-walk td3": 900,
+        "mean of 2 to step 20: walker-walk td3": 200,
+    }
+    made_up.runs = first
+    made_up.add([[]], state="stopped", first_seed=1)
+    assert published()["mean of 1: walker-walk td3"] == 900
+
+
 @pytest.mark.parametrize("listening, problem", [(True, "not done in 3 s"), (False, "MlflowException")])
 def test_a_silent_or_absent_mlflow_costs_only_a_message(made_up, monkeypatch, capsys, listening, problem):
     with socket.socket() as server:

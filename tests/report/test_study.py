@@ -77,6 +77,12 @@ def test_a_setting_whose_seeds_all_diverged_is_still_compared(made_up):
 def test_settings_evaluated_at_different_steps_are_scored_on_those_they_share(made_up):
     made_up.add([RAMP]).add([RAMP[::2]], eval_every=20)
     assert finals(made_up.study()) == {"TD3 eval_every=10": [60], "TD3 eval_every=20": [60]}
+    assert "walker-walk over steps 20 to 100" in notes(made_up)
+
+
+def test_a_label_shows_what_differs_between_algorithms_other_than_by_default(made_up):
+    made_up.add([1], hidden_size=1024, gamma=0.9).add([2], algorithm="sac", gamma=0.9)
+    assert set(finals(made_up.study())) == {"TD3 hidden_size=1024", "SAC"}
 
 
 def test_runs_whose_settings_differ_are_never_pooled(made_up):
@@ -138,6 +144,21 @@ def test_a_run_in_two_sweeps_counts_once_from_its_longer_copy(make_up):
         sources = read_sources([each.sweep for each in order])
         assert sources.repeats == 1
         assert finals(plan_study(sources.runs)) == {"TD3": [80, 80]}
+
+
+def test_a_copy_that_survived_does_not_erase_a_divergence(make_up):
+    diverged, whole = make_up("diverged").add([RAMP[:3]], state="diverged"), make_up("whole").add([RAMP])
+    for order, state in (([diverged, whole], "diverged"), ([whole, diverged], "finished")):
+        assert [run.state for run in read_sources([each.sweep for each in order]).runs] == [state]
+
+
+def test_copies_made_by_different_code_of_the_users_are_refused(make_up):
+    sweeps = [make_up("before"), make_up("after")]
+    for each in sweeps:
+        each.code["1/mine:Env-v0"] = {"mine": each.sweep.name}
+        each.add([1], env="mine:Env-v0")
+    with pytest.raises(UserError, match="different versions of mine"):
+        read_sources([each.sweep for each in sweeps])
 
 
 def test_differing_versions_are_shown_if_they_come_before_the_compared_step(made_up):

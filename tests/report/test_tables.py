@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from viac_ray.report.finals import overall_table
 from viac_ray.report.overall import compare_overall
 from viac_ray.report.overestimation import overestimation_table, paper_table
 from viac_ray.report.table import rounded, with_error
@@ -68,8 +69,24 @@ def test_table_1_by_hand(made_up):
     for expectile, (mean, bias) in (grid | {0.8: (400, [8, 12]), 0.9: (50, [40, 40])}).items():
         made_up.add([mean - 3, mean + 3], expectile=expectile, metrics={"bias/mean": bias})
     assert overestimation_table(made_up.study()).rows == [
-        ["walker-walk", "VI-TD3", "+50.0 ± 4.2", "0.6", "+300.0 ± 4.2", "0.8", "25%", "2%", "0"]
+        ["walker-walk", "VI-TD3", "100", "+50.0 ± 4.2", "0.6", "+300.0 ± 4.2", "0.8", "25%", "2%", "0"]
     ]
+
+
+def test_a_diverged_seeds_early_bias_cannot_qualify_its_expectile(made_up):
+    made_up.add([100, 102], metrics={"bias/mean": [10, 10]})
+    made_up.add([150, 152], expectile=0.6, metrics={"bias/mean": [9, 9]})
+    made_up.add([600], expectile=0.9, metrics={"bias/mean": [15]})
+    made_up.add([[0, 0]], state="diverged", first_seed=1, expectile=0.9, metrics={"bias/mean": [-3]})
+    (record,) = overestimation_table(made_up.study()).records
+    assert (record["low_bias_expectile"], record["best_expectile"]) == (0.6, 0.9)
+
+
+def test_tables_for_a_paper_say_when_a_task_is_compared_early(made_up):
+    made_up.add([1, 2]).add([3, 4], expectile=0.75).add([1, 2], env="hopper-hop")
+    made_up.add([3, [4] * 5], state="failed", env="hopper-hop", expectile=0.75)
+    assert [row[2] for row in overestimation_table(made_up.study()).rows] == ["40", "100"]
+    assert overall_table(compare_overall(made_up.study())).rows[0][1] == "40 to 100"
 
 
 @pytest.mark.parametrize("bias", [{}, {"bias/mean": [-5, -5]}])

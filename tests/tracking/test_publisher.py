@@ -152,8 +152,12 @@ def test_a_run_trained_again_from_scratch_is_not_spliced_onto_its_old_curve(swee
     publisher = Publisher(sweep, uri)
     publisher.publish()
     found = publisher.client.search_runs([publisher.experiment_id], f"tags.`viac.run_id` = '{RUNS[1].id}'")
-    lengths = [len(publisher.client.get_metric_history(run.info.run_id, "eval/return_mean")) for run in found]
-    assert sorted(lengths) == [2, 10]
+    history = publisher.client.get_metric_history
+    lengths = {
+        run.data.tags["viac.group"]: len(history(run.info.run_id, "eval/return_mean")) for run in found
+    }
+    assert lengths == {RUNS[1].group: 2, f"(superseded) {RUNS[1].group}": 10}
+    assert sorted(run.info.run_name.startswith("(superseded) ") for run in found) == [False, True]
 
 
 def test_a_server_that_never_answers_blocks_neither_training_nor_stopping(sweep):

@@ -2,6 +2,8 @@
 
 import json
 import os
+import warnings
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from viac_ray.errors import UserError, one_line
 from viac_ray.runs import Run
 from viac_ray.storage.files import FORMAT, Damaged
 from viac_ray.storage.sweep_folder import SweepFolder
+from viac_ray.sweep import user_code
 
 # The weight that meets the observation: the actor's first, but for TD7, which embeds it first.
 _FIRST_WEIGHT = {"td3": "actor.0.weight0", "sac": "actor.0.weight0", "td7": "embed.weight0"}
@@ -27,7 +30,8 @@ _FIRST_WEIGHT = {"td3": "actor.0.weight0", "sac": "actor.0.weight0", "td7": "emb
 class TrainedPolicy:
     """Call it on an observation for the deterministic action. `run` and `step` say where it came from."""
 
-    def __init__(self, policy_file: bytes) -> None:
+    def __init__(self, policy_file: bytes, code: Mapping[str, dict[str, str]] = {}) -> None:
+        self._code = code  # The hashes of the user's modules that trained it, if they are known.
         weights = safetensors.torch.load(policy_file)
         # safetensors reads metadata only from a path. Its header is a length, then that much JSON.
         header = json.loads(policy_file[8 : 8 + int.from_bytes(policy_file[:8], "little")])
@@ -59,6 +63,11 @@ class TrainedPolicy:
             raise UserError(
                 f"{self.run.settings['env']} has changed its sizes since this policy was trained."
             )
+        for key in user_code.references(self.run):
+            if key in self._code and key.endswith(f"/{self.run.settings['env']}"):
+                now = user_code.fingerprint(user_code.sources(key))
+                if edits := user_code.changed_modules(self._code[key], now):
+                    warnings.warn(f"{', '.join(edits)} changed after this policy was trained.", stacklevel=1)
         return task
 
     @cached_property
@@ -84,7 +93,8 @@ def load_policy(
     `source` is a sweep's name, with `run` a run's name or the start of its id; or else the file's path.
     """
     if run is not None:
-        return TrainedPolicy(_stored_policy(SweepFolder.existing(os.fspath(source), storage), run))
+        sweep = SweepFolder.existing(os.fspath(source), storage)
+        return TrainedPolicy(_stored_policy(sweep, run), sweep.last_launch().code)
     try:
         return TrainedPolicy(Path(source).expanduser().read_bytes())
     except OSError as error:

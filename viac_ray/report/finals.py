@@ -68,6 +68,7 @@ def overall_table(overall: Overall) -> Table:
         cells = {
             "setting": variant.label,
             "tasks": len(groups),
+            "steps": overall.steps,
             "runs": sum(len(group.runs) for group in groups),
             "diverged": sum(len(group.diverged) for group in groups),
             "mean_score": overall.mean_score(variant),
@@ -86,6 +87,7 @@ def overall_table(overall: Overall) -> Table:
         [record(variant) for variant in overall.variants],
         {
             "Setting": text("setting"),
+            "Step": text("steps"),
             "Runs": formatted("runs", ","),
             "Diverged": formatted("diverged", ","),
             "IQM": with_error("iqm"),

@@ -67,6 +67,7 @@ def cautions(study: Study, overall: Overall | None, sources: Sources) -> list[st
         notes += _held_back(study)
     if young := [t.name for t in study.tasks if any(0 in group.final_steps for group in t.groups.values())]:
         notes.append(f"With so few evaluations, final values include the one at step 0: {_some(young)}.")
+    notes += _widened(study)
     if diverged := sum(len(group.diverged) for task in study.tasks for group in task.groups.values()):
         notes.append(f"Runs that diverged before the compared step, and keep their last score: {diverged:,}.")
     components = Counter(record["component"] for record in versions_table(study, sources).records)
@@ -110,6 +111,16 @@ def _held_back(study: Study) -> list[str]:
             early.append(f"{task.name} at step {task.step:,} of {furthest:,}")
     advice = "--at-step compares later, without the runs that are behind."
     return [f"Compared at the last step that all runs share: {_some(early)}. {advice}"] if early else []
+
+
+def _widened(study: Study) -> list[str]:
+    windows = []
+    for task in study.tasks:
+        if len({run.run.settings["eval_every"] for run in task.runs}) > 1:
+            first = next(iter(task.groups.values())).final_steps[0]
+            windows.append(f"{task.name} over steps {first:,} to {task.step:,}")
+    reason = "Runs differ in `eval_every`, so final values use the few evaluations that all share"
+    return [f"{reason}: {_some(windows)}."] if windows else []
 
 
 def _baseline_notes(study: Study) -> list[str]:

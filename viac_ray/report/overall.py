@@ -33,6 +33,12 @@ class Overall:
             "A run's score is its final return, scaled so that each task's worst run is 0 and its best is 1."
         )
 
+    @property
+    def steps(self) -> str:
+        """The step at which the tasks are compared, or the range of them."""
+        first, last = min(task.step for task in self.tasks), max(task.step for task in self.tasks)
+        return f"{first:,}" if first == last else f"{first:,} to {last:,}"
+
     @cached_property
     def scores(self) -> dict[Variant, list[np.ndarray]]:
         """Each variant's seeds on each task."""

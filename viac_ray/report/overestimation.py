@@ -32,7 +32,8 @@ def overestimation_table(study: Study) -> Table:
         "table1",
         "Gain and overestimation (the paper's Table 1)",
         "The paper does not define its columns; these are ours. Gain at no more bias: the best gain among "
-        "the expectiles whose final bias is at most the baseline's plus the baseline's standard error. "
+        "the expectiles with no diverged seed, whose final bias is at most the baseline's plus the "
+        "baseline's standard error. "
         "Best gain: the best of all expectiles. The bias columns give that best expectile's bias as a share "
         "of the largest bias in the grid, baseline included, and of its own return. ± is one standard error "
         "of the difference, and does not allow for having picked the best.",
@@ -40,6 +41,7 @@ def overestimation_table(study: Study) -> Table:
         {
             "Task": text("task"),
             "Grid": text("grid"),
+            "Step": formatted("step", ","),
             "Gain at no more bias": with_error("low_bias_gain", "+"),
             "Its expectile": formatted("low_bias_expectile", "g"),
             "Best gain": with_error("best_gain", "+"),
@@ -111,7 +113,8 @@ def _grid_record(task: Task, grid: list[Group]) -> Record:
         "grid": grid[0].variant.label_without("expectile"),
         "baseline": baseline["setting"],
         "step": task.step,
-        **winner("low_bias", [row for row in rows if row["bias"] <= limit]),
+        # A diverged seed keeps the bias that it had earlier, which would pull the mean under the limit.
+        **winner("low_bias", [row for row in rows if row["bias"] <= limit and not row["diverged"]]),
         **winner("best", [best]),
         "bias_over_largest": best["bias"] / largest,
         "bias_over_return": best["bias"] / (abs(best["return"]) or math.nan),

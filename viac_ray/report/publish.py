@@ -13,6 +13,7 @@ from viac_ray.report.options import Options
 from viac_ray.report.sources import Sources, read_sources
 from viac_ray.report.study import plan_study
 from viac_ray.runs import digest, short_groups
+from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.tracking.summaries import Summary, publish_summaries
 
@@ -51,8 +52,12 @@ def _mean_curves(group: Group, name: str) -> Summary:
         "viac.seeds": str(len(group.runs)),
         "viac.diverged_seeds": str(sum(run.state == "diverged" for run in group.runs)),
     }
-    content, title = digest([name, tags, curves]), f"mean of {len(group.runs)}: {name}"
-    return Summary("seeds", digest(first.settings), content, title, first.settings, tags, curves)
+    title = f"mean of {len(group.runs)}: {name}"
+    if any(run.state not in SETTLED for run in group.runs):  # MLflow's table shows only the last value.
+        title = f"mean of {len(group.runs)} to step {group.steps[-1]:,}: {name}"
+    return Summary(
+        "seeds", digest(first.settings), digest([title, tags, curves]), title, first.settings, tags, curves
+    )
 
 
 def _write(sources: Sources, folder: Path) -> None:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from viac_ray.errors import UserError
 from viac_ray.report.groups import last_evaluation
 from viac_ray.storage.results import Curves, read_curves
 from viac_ray.storage.sweep_folder import Launch, SweepFolder
-from viac_ray.sweep.user_code import references
+from viac_ray.sweep.user_code import changed_modules, references
 
 
 @dataclass(frozen=True)
@@ -18,16 +19,29 @@ class Sources:
 
 
 def read_sources(sweeps: Sequence[SweepFolder]) -> Sources:
-    """Of a run that is in several sweeps, the copy that got furthest counts; of equals, the first named."""
+    """Of a run that is in several sweeps, the first copy named counts, unless a later one got further."""
     distinct = {sweep.name: sweep for sweep in sweeps}
     runs: dict[str, Curves] = {}
-    own_code, copies = {}, 0
+    own_code: dict[str, dict[str, str]] = {}
+    copies = 0
     for sweep in distinct.values():
         launch = sweep.last_launch()
         for curves in read_curves(sweep, launch.runs):
-            key, copies = curves.run.id, copies + 1
-            if key not in runs or last_evaluation(curves) > last_evaluation(runs[key]):
-                runs[key], own_code[key] = curves, _own_code(launch, curves)
+            key, code, copies = curves.run.id, _own_code(launch, curves), copies + 1
+            kept = runs.get(key)
+            if (
+                kept
+                and kept.steps.size
+                and curves.steps.size
+                and (edits := changed_modules(own_code[key], code))
+            ):
+                raise UserError(
+                    f"{sweep.name} and an earlier sweep both hold {curves.run.name}, made by different "
+                    f"versions of {', '.join(edits)}. Report them apart, or give one another `revision`."
+                )
+            # Preferring a copy that survived would hide how often the setting diverges.
+            if not kept or (kept.state != "diverged" and last_evaluation(curves) > last_evaluation(kept)):
+                runs[key], own_code[key] = curves, code
     return Sources(list(distinct), list(runs.values()), own_code, copies - len(runs))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from viac_ray.runs import SCOPES, Settings, digest, value_of
+from viac_ray.runs import SCOPES, Settings, default_settings, digest, value_of
 from viac_ray.settings import OPERATORS
 
 # These change what a return means, so runs that differ in them are never compared.
@@ -65,20 +65,23 @@ def variant_id(settings: Settings) -> str:
 
 
 def name_variants(all_settings: Iterable[Settings]) -> dict[str, Variant]:
-    """By id. A label shows the operator's main setting, and all that vary within the algorithm."""
+    """By id. A label shows the operator's main setting, and all that vary, except by algorithm's default."""
     distinct = {variant_id(settings): _without_task(settings) for settings in all_settings}
-    values: dict[tuple[str, str], set[str]] = {}
+    values: dict[tuple[str | None, str], set[str]] = {}  # Within each algorithm and, under None, across all.
     for settings in distinct.values():
         for name, value in _spelled_out(settings).items():
-            values.setdefault((settings["algorithm"], name), set()).add(json.dumps(value, sort_keys=True))
+            for among in (settings["algorithm"], None):
+                values.setdefault((among, name), set()).add(json.dumps(value, sort_keys=True))
 
     def shown(settings: Settings) -> Settings:
         declared = OPERATORS.get(settings["operator"])
         main = list(declared.model_fields)[:1] if declared else []
+        usual = _spelled_out(default_settings(settings["algorithm"]))
         return {
             name: value
             for name, value in _spelled_out(settings).items()
-            if name in main or len(values[settings["algorithm"], name]) > 1
+            if name in main
+            or len(values[settings["algorithm"] if value == usual.get(name) else None, name]) > 1
         }
 
     return {key: Variant(key, settings, shown(settings)) for key, settings in distinct.items()}

@@ -72,9 +72,9 @@ def verdict_table(study: Study) -> Table:
     return Table(
         "verdict",
         "The best setting on each task",
-        "Final return is the mean of the last five evaluations, ± one standard error over seeds. A task's "
-        "95% interval allows for having picked the best of its settings, but not for picking among tasks. "
-        "Seeds are the setting's, then the baseline's. " + DIVERGED_NOTE,
+        "Final return is the mean of the last five evaluations that the task's runs share, ± one standard "
+        "error over seeds. A task's 95% interval allows for having picked the best of its settings, but not "
+        "for picking among tasks. Seeds are the setting's, then the baseline's. " + DIVERGED_NOTE,
         [record(task) for task in study.tasks],
         {
             "Task": text("task"),

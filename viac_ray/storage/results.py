@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -88,7 +89,15 @@ def load_results(
 ) -> pd.DataFrame:
     """The long table of a sweep as last launched or, with `all_runs`, of all that it has ever run."""
     sweep = SweepFolder.existing(name, storage)
-    return long_table(read_curves(sweep, sweep.all_runs() if all_runs else sweep.last_launch().runs))
+    curves = read_curves(sweep, sweep.all_runs() if all_runs else sweep.last_launch().runs)
+    if short := Counter(each.state for each in curves if each.state != "finished"):
+        listed = ", ".join(f"{count} {state}" for state, count in sorted(short.items()))
+        warnings.warn(
+            f"Some runs of {name} end early ({listed}), so a mean over later steps leaves them out. "
+            f"`viac status {name}` names them.",
+            stacklevel=2,
+        )
+    return long_table(curves)
 
 
 def _cell(run: Run, name: str) -> object:

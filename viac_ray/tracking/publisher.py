@@ -1,6 +1,7 @@
 """Sends committed rows, states and policies to MLflow. Sending anything twice changes nothing."""
 
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +17,7 @@ from viac_ray.storage.run_folder import Commit, State
 from viac_ray.storage.sweep_folder import SweepFolder, state_of
 from viac_ray.tracking.location import artifact_folder, connect, sqlite_file
 
+_SUPERSEDED = "(superseded) "
 _STATUS = {
     "pending": "SCHEDULED",
     "running": "RUNNING",
@@ -53,13 +55,13 @@ class Publisher:
         self.problems: dict[str, str] = {}  # By run id.
         self.rows: dict[str, int] = {}  # The step of each run's last published row.
         self.experiment_id = self._experiment(uri, restore)
-        self._mirrors: dict[tuple[str, str], _Mirror] = {}
+        self._mirrors: dict[str, dict[str, _Mirror]] = defaultdict(dict)  # By run id, then origin.
         for found in sorted(self._search(), key=lambda each: each.info.lifecycle_stage == "active"):
             if "viac.run_id" in (tags := found.data.tags):
                 mirror = _Mirror(
                     found.info.run_id, found.info.status, tags, found.info.lifecycle_stage != "active"
                 )
-                self._mirrors[tags["viac.run_id"], tags.get("viac.origin", "")] = mirror
+                self._mirrors[tags["viac.run_id"]][tags.get("viac.origin", "")] = mirror
         self._launched, self._runs = {run.id for run in sweep.last_launch().runs}, sweep.runs_by_id()
         self._names = short_groups(self._runs.values())
         if restore:
@@ -80,7 +82,10 @@ class Publisher:
                 after_each()
 
     def _publish(self, run: Run, commit: Commit, state: State) -> None:
-        mirror = self._mirrors.get((run.id, commit.origin)) or self._create(run, commit)
+        for origin, other in self._mirrors[run.id].items():
+            if origin != commit.origin and not other.deleted:
+                self._set_aside(other)
+        mirror = self._mirrors[run.id].get(commit.origin) or self._create(run, commit)
         if mirror.deleted:
             self.problems[run.id] = (
                 f"run {run.id} was deleted in MLflow; `viac sync {self._sweep.name}` restores it"
@@ -125,10 +130,18 @@ class Publisher:
         tags = {"viac.run_id": run.id, "viac.origin": commit.origin, "viac.group": redact(run.group)}
         tags["viac.name"] = tags["mlflow.runName"] = self._name(run)
         created = self.client.create_run(self.experiment_id, commit.started, tags, self._name(run))
-        mirror = self._mirrors[run.id, commit.origin] = _Mirror(
+        mirror = self._mirrors[run.id][commit.origin] = _Mirror(
             created.info.run_id, created.info.status, tags
         )
         return mirror
+
+    def _set_aside(self, mirror: _Mirror) -> None:
+        """Takes another training of the same run out of its group, which MLflow would average it into."""
+        if not mirror.tags.get("viac.group", "").startswith(_SUPERSEDED):
+            keys = ("viac.group", "viac.name", "mlflow.runName")
+            tags = {key: _SUPERSEDED + mirror.tags.get(key, "")[:230] for key in keys}
+            self.client.log_batch(mirror.id, tags=[RunTag(*each) for each in tags.items()])
+            mirror.tags |= tags
 
     def _name(self, run: Run) -> str:
         return f"{redact(self._names[run.id])[:230]} seed={run.seed}"
@@ -155,15 +168,12 @@ class Publisher:
         return found.experiment_id
 
     def _restore_runs(self) -> None:
-        for (id, origin), mirror in self._mirrors.items():
-            if (
-                mirror.deleted
-                and id in self._runs
-                and self._sweep.run(self._runs[id]).latest().origin == origin
-            ):
-                self.client.restore_run(mirror.id)
-                mirror.deleted = False
-                self.restored.append(self._runs[id].name)
+        for id, run in self._runs.items():
+            for origin, mirror in self._mirrors[id].items():
+                if mirror.deleted and self._sweep.run(run).latest().origin == origin:
+                    self.client.restore_run(mirror.id)
+                    mirror.deleted = False
+                    self.restored.append(run.name)
 
     def _search(self) -> Iterator[Any]:
         token = None
@@ -177,6 +187,7 @@ class Publisher:
 def _changing_tags(run: Run, commit: Commit, state: State) -> dict[str, str]:
     """MLflow's params cannot change, so whatever can is a tag."""
     tags = {
+        "group": run.group,  # Undoes a setting aside, if the run's folder is restored.
         "state": state,
         "steps": run.steps,
         "attempts": commit.attempt,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from mlflow.entities import Metric, Param
+from mlflow.entities import Metric, Param, RunTag
 
 from viac_ray.redact import redact
 from viac_ray.storage.lease import Lease
@@ -16,6 +16,7 @@ from viac_ray.tracking.location import connect
 from viac_ray.tracking.publisher import publisher_lease
 
 _KIND, _SUBJECT, _CONTENT = "viac.summary", "viac.summary_of", "viac.summary_content"
+_EARLIER = "earlier"
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,26 @@ def publish_summaries(sweep: SweepFolder, uri: str, summaries: Iterable[Summary]
         ):
             published.setdefault(run.data.tags.get(_SUBJECT), []).append(run)
         for summary in summaries:
-            earlier = published.get(summary.subject, [])
+            earlier = published.pop(summary.subject, [])
             current = next((run for run in earlier if run.data.tags.get(_CONTENT) == summary.content), None)
             for run in earlier:
                 if run is not current:
                     client.delete_run(run.info.run_id)
             if current is None:
                 _create(client, experiment.experiment_id, summary)
+        for run in (run for runs in published.values() for run in runs):
+            _set_aside(client, run)
+
+
+def _set_aside(client: Any, run: Any) -> None:
+    """Names leave out what a launch's runs share, so an earlier launch's summary could pass for a new one."""
+    if run.data.tags[_KIND] != _EARLIER:
+        tags = {
+            _KIND: _EARLIER,
+            _CONTENT: "",
+            "mlflow.runName": f"(earlier launch) {run.info.run_name}"[:250],
+        }
+        client.log_batch(run.info.run_id, tags=[RunTag(*each) for each in tags.items()])
 
 
 def _create(client: Any, experiment_id: str, summary: Summary) -> None:

@@ -69,4 +69,5 @@ def _label(overall: Overall, variant: Variant) -> str:
 
 
 def _footnote(overall: Overall) -> str:
-    return f"95% stratified bootstrap intervals; n seeds on each of {len(overall.tasks)} tasks."
+    tasks = f"each of {len(overall.tasks)} tasks, at step {overall.steps}"
+    return f"95% stratified bootstrap intervals; n seeds on {tasks}."

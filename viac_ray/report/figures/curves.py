@@ -31,6 +31,12 @@ def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffi
         task: {task.groups[v]: task.groups[v].curves(metric) for v in sheet if v in task.groups}
         for task in study.tasks
     }
+    hidden = [
+        f"{group.variant.label} on {task.name}"
+        for task, own in values.items()
+        for group, seeds in own.items()
+        if not (_drawable(seeds).any() or np.isnan(seeds).all())
+    ]
     values = {task: {g: v for g, v in own.items() if _drawable(v).any()} for task, own in values.items()}
     if not (values := {task: own for task, own in values.items() if own}):
         return None
@@ -61,6 +67,8 @@ def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffi
         note += " Dotted vertical: the compared step."
     if any(run.state == "diverged" for group in groups for run in group.runs):
         note += " Crosses: a seed diverged."
+    if hidden:
+        note += f" Not drawn, as a seed never logged this: {'; '.join(hidden)}."
     canvas.add_legend(figure, entries, note)
     return canvas.picture(figure, stem + suffix, title, meaning)
 

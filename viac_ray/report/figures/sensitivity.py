@@ -91,7 +91,8 @@ def _draw(
     when = f", at step {min(steps):,}" if len(steps) == 1 else ""
     canvas.add_legend(figure, entries, f"Mean and {canvas.BAND_NAMES[band]} over n seeds{when}.")
     stem = f"final_{_FINALS[metric]}_by_{name}{suffix}"
-    return canvas.picture(figure, stem, f"{y_label} against {name}", "The mean of the last five evaluations.")
+    caption = "The mean of the last five evaluations that the task's runs share."
+    return canvas.picture(figure, stem, f"{y_label} against {name}", caption)
 
 
 def _place_ticks(axis: Axes, values: list[float]) -> None:
