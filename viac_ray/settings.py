@@ -140,6 +140,7 @@ class RunSettings(Declared):
 class OperatorSettings(Declared):
     """An operator's own settings. Runs in one pack may differ in its floats."""
 
+    model_config = ConfigDict(validate_default=True)  # Or `int = 1e3` would give a run two ids.
     algorithms: ClassVar[tuple[str, ...]] = ALGORITHMS
 
 

@@ -65,6 +65,9 @@ def test_arithmetic_keeps_torchs_types_and_rounding(name, seed, types, other, tr
         lambda x: x.mT.contiguous().mul(100).long().float(),
         lambda x: x.add(x, alpha=0.3).div(0.7, rounding_mode="floor"),
         lambda x: x.new_zeros(x.shape).add_(x) + torch.full_like(x, 0.1).mul_(x),
+        lambda x: torch.ops.aten.index_put_(x.exp(), [None, x[0, 0, :1].gt(0).long()], x[0, 0, 0]),
+        lambda x: torch.max(x, 1, out=(x[:, 0].clone(), x[:, 0].long()))[0],
+        lambda x: x[0, 0, 0].neg().neg() + torch.nn.functional.huber_loss(x, x.exp()).neg(),
         # A spent input may take the result, unless the call also reads it in another order.
         lambda x: (y := x.exp()) * y.mT,
         lambda x: (y := x.exp()) - y[:, :1],

@@ -26,6 +26,7 @@ from viac_ray import (
     VITD3Config,
     VITD7Config,
 )
+from viac_ray.envs.seeds import episode_seed
 
 RETURN = "evaluation/env_runners/episode_return_mean"
 
@@ -178,6 +179,10 @@ def test_a_value_given_to_a_users_operator_stands_even_at_a_built_in_default(con
 
     assert expectiles(small(config_class).training(operator="operators:Bolder")) == {0.9}
     assert expectiles(small(config_class).training(operator="operators:Bolder", expectile=0.75)) == {0.75}
+    whole = small(config_class).training(operator="operators:Bolder").to_dict()
+    assert whole["expectile"] == 0.9
+    assert expectiles(config_class().update_from_dict(whole | {"expectile": 0.75})) == {0.75}
+    assert expectiles(config_class().update_from_dict(small(config_class).training(expectile=0.6))) == {0.6}
     by_hand = {"operator": "operators:Bolder", "expectile": 0.75}
     assert expectiles(small(config_class).update_from_dict(by_hand)) == {0.75}
 
@@ -185,6 +190,22 @@ def test_a_value_given_to_a_users_operator_stands_even_at_a_built_in_default(con
 def test_the_baseline_config_refuses_an_operator():
     with pytest.raises(ValueError, match="VI config"):
         small(TD3Config).training(operator="expectile").validate()
+
+
+def test_evaluate_leaves_out_a_run_that_has_failed():
+    cursed = {"fault": "raise", "seeds": [episode_seed(1, "train", 0)]}
+    config = small(env="toys:Faulty-v0").environment(env_config=cursed)
+    algo = config.pack([{"seed": 0}, {"seed": 1}]).build_algo()
+    result = algo.train()
+    assert [run["state"] for run in result["runs"].values()] == ["running", "failed"]
+    assert algo.evaluate() == result["evaluation"]
+
+
+def test_a_checkpoint_past_the_budget_is_refused_even_after_the_buffer_wraps(tmp_path):
+    algo = small().training(buffer_size=10).build_algo()
+    algo.train()
+    with pytest.raises(ValueError, match="more than `steps`"):
+        small().training(buffer_size=10, steps=20).build_algo().restore_from_path(algo.save_to_path(tmp_path))
 
 
 def test_runs_without_a_seed_differ_and_keep_their_seed(tmp_path):

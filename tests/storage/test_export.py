@@ -1,9 +1,10 @@
 import json
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 from command import viac
-from stored import store_launch, store_progress
+from stored import row, store_launch, store_progress
 from sweeps import User
 
 from viac_ray.redact import redact
@@ -96,3 +97,11 @@ def test_a_run_with_no_whole_copy_fails_by_name_and_nothing_is_deleted(tmp_path,
         )
     assert f"{folder}/{kind}" in output and "1 failed" in output
     assert {path: path.read_bytes() for path in folder.rglob("*.*")} == stored
+
+
+def test_a_run_that_diverged_in_an_extension_is_still_finished_at_its_first_budget(tmp_path):
+    [run] = runs()
+    sweep = store_launch(tmp_path, [run])
+    store_progress(sweep, run, [0, 10]).record([row(20)], state="diverged")
+    states = [each.state for each in sweep.standings([run, replace(run, steps=50)])]
+    assert states == ["finished", "diverged"]

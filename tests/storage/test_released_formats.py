@@ -20,6 +20,7 @@ STORED = Path(__file__).parent / "format_1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 
 
+@pytest.mark.filterwarnings("ignore:Some runs")
 @pytest.mark.parametrize("id", EXPECTED)
 def test_a_run_is_read_and_goes_on_as_it_would_have(id, tmp_path):
     sweep = SweepFolder.existing("s", shutil.copytree(STORED, tmp_path / "storage"))

@@ -24,6 +24,8 @@ class Bolder(Operator):
     class Settings(OperatorSettings):
         expectile: float = 0.9
         floor: float = 0.5
+        warm_up: int = 1e3
+        weight: float = 1
 
         @model_validator(mode="after")
         def _is_above_the_floor(self):

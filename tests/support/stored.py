@@ -7,12 +7,14 @@ from viac_ray.storage.files import Folder
 from viac_ray.storage.lease import Lease
 from viac_ray.storage.run_writer import RunWriter, Snapshot
 from viac_ray.storage.sweep_folder import Launch, SweepFolder
+from viac_ray.sweep.user_code import fingerprints
 
 
-def store_launch(storage, runs, name="s", code=None):
+def store_launch(storage, runs, name="s"):
     sweep = SweepFolder(Folder.at(storage), name)
     with Lease(sweep.lease, "test") as number:
-        sweep.save_launch(number, Launch(runs, SweepSettings(name=name).model_dump(), code=code or {}))
+        options = SweepSettings(name=name).model_dump()
+        sweep.save_launch(number, Launch(runs, options, code=fingerprints(runs)))
     return sweep
 
 

@@ -9,10 +9,12 @@ import pytest
 from stored import store_launch, store_progress
 
 from viac_ray.errors import UserError
+from viac_ray.runs import resolve
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.storage.sweep_folder import Launch
 from viac_ray.sweep import user_code
 from viac_ray.sweep.grid import expand
+from viac_ray.sweep.launch import _save_launch
 from viac_ray.sweep.plan import make_plan
 
 
@@ -41,7 +43,7 @@ def launch_of(package, **settings):
 
 def first_launch(tmp_path, package):
     runs = launch_of(package).runs
-    return store_launch(tmp_path / "storage", runs, code=user_code.fingerprints(runs)), runs[0]
+    return store_launch(tmp_path / "storage", runs), runs[0]
 
 
 def test_the_users_modules_are_followed_and_libraries_are_not(project):
@@ -74,6 +76,22 @@ def test_code_that_made_no_result_may_be_fixed_freely(tmp_path, project):
     sweep, _ = first_launch(tmp_path, project)
     (project / "constants.py").write_text("MASS = 2\n")
     assert len(make_plan(sweep, launch_of(project)).waiting) == 1
+
+
+def test_an_edit_is_noticed_even_if_the_launch_record_is_damaged(tmp_path, project):
+    sweep, run = first_launch(tmp_path, project)
+    _save_launch(make_plan(sweep, launch_of(project)), 1)
+    store_progress(sweep, run, [0, 10])
+    (tmp_path / "storage/s/launches/00000001.json").write_text("")
+    assert make_plan(sweep, launch_of(project)).waiting == []
+    (project / "constants.py").write_text("MASS = 2\n")
+    with pytest.raises(UserError, match="revision: 2"):
+        make_plan(sweep, launch_of(project))
+
+
+def test_the_driver_and_a_trial_give_an_operators_loosely_typed_defaults_the_same_id(project):
+    [run] = launch_of(project, operator="operators:Bolder").runs
+    assert replace(run, settings=resolve(run.settings)[0]).id == run.id
 
 
 def test_a_divergence_is_a_result_of_the_code_that_made_it(tmp_path, project):

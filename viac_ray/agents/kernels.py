@@ -30,6 +30,7 @@ UFUNCS: dict[str, np.ufunc] = {
     "bitwise_xor": np.bitwise_xor,
     "bitwise_right_shift": np.right_shift,
 }
+_SAME_ARGUMENTS = {"bmm", "baddbmm", "sum", "amin", "cat", "index_select", "_fused_adam_", "_foreach_lerp_"}
 _CONSTANTS = {"new_zeros", "new_ones", "zeros_like", "full_like", "scalar_tensor"}
 
 
@@ -85,13 +86,13 @@ def _in_torch(kernel: Any, args: tuple, kwargs: dict[str, Any], outputs: list[Te
     ):
         # Or every call wraps the number in a tensor, and converts that.
         args = (args[0], torch.tensor(args[1], dtype=torch.result_type(args[0], args[1])), *args[2:])
-    # What `torch.add` and the like call. It skips the boxing that `torch.ops` does.
-    function = getattr(torch._C._VariableFunctions, kernel.overloadpacket.__name__, None)
     if not outputs:
-        return partial(function or kernel.op, *args, **kwargs)
+        return partial(_unboxed(kernel) or kernel.op, *args, **kwargs)
     variant, names = _out_variant(kernel)
-    if len(names) == len(outputs):
-        function = function if function and names == ["out"] else variant.op
+    # A loss grows its output to hold the unreduced terms, which scratch memory cannot do.
+    reduces = any(each.name == "reduction" for each in kernel._schema.arguments)
+    if len(names) == len(outputs) and not (reduces and outputs[0].dim() == 0):
+        function = (names == ["out"] and _unboxed(kernel)) or variant.op
         return partial(function, *args, **kwargs, **dict(zip(names, outputs, strict=True)))
 
     def run_and_copy() -> None:
@@ -101,6 +102,14 @@ def _in_torch(kernel: Any, args: tuple, kwargs: dict[str, Any], outputs: list[Te
             output.copy_(result)
 
     return run_and_copy
+
+
+def _unboxed(kernel: Any) -> Any:
+    """`torch.add` and the like, which are quicker to call than `torch.ops`, where they take its arguments."""
+    name = kernel.overloadpacket.__name__
+    plain = Tag.pointwise in kernel.tags or name in _SAME_ARGUMENTS
+    writes_out = any(each.is_out for each in kernel._schema.arguments)
+    return getattr(torch._C._VariableFunctions, name, None) if plain and not writes_out else None
 
 
 @cache

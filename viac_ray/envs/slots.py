@@ -103,7 +103,7 @@ def _flattener(space: gym.Space, out: np.ndarray) -> Callable[[Any], object]:
     """Writes what Gymnasium's `flatten` gives, which takes a tenth of a step over dm_control's dicts."""
     if isinstance(space, Dict) and all(isinstance(s, Box) and s.dtype == np.float64 for s in space.values()):
         keys = list(space)
-        return lambda obs: np.concatenate([obs[key] for key in keys], axis=None, out=out)
+        return lambda obs: np.concatenate([obs[key] for key in keys], axis=None, out=out, casting="unsafe")
     return lambda obs: np.copyto(out, flatten(space, obs), "unsafe")  # type: ignore[arg-type]
 
 

@@ -6,6 +6,7 @@ import math
 import secrets
 from collections.abc import Collection
 from dataclasses import asdict
+from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -136,8 +137,8 @@ class PackAlgorithm(Algorithm):
         """Evaluates the current policy. It has no effect on training or on its scheduled evaluations."""
         if not self.pack.settings.eval_episodes:
             raise UserError("`eval_episodes` is 0, so there is nothing to evaluate.")
-        outcomes = self.pack.evaluate()
-        for outcome in outcomes:
+        outcomes = list(compress(self.pack.evaluate(), self.pack.episodes.live))
+        for outcome in outcomes or self.pack.endings.values():
             if isinstance(outcome, Ending):
                 raise RuntimeError(f"Evaluation failed: {outcome.fault.cause}\n{outcome.fault.traceback}")
         metrics = [outcome for outcome in outcomes if not isinstance(outcome, Ending)]
@@ -175,9 +176,9 @@ class PackAlgorithm(Algorithm):
             self.metrics.set_state(state["metrics_logger"])
         if saved := state.get("pack"):
             replay, step = self.pack.engine.replay, saved["step"]
-            if len(saved["arrays"]) != len(self.pack.runs) or len(saved["replay"][0]) != min(
-                step, replay.capacity
-            ):
+            sizes = len(saved["arrays"]), len(saved["replay"][0])
+            past_budget = step > (self.pack.runs[0].steps or math.inf)
+            if past_budget or sizes != (len(self.pack.runs), min(step, replay.capacity)):
                 raise UserError(
                     "The checkpoint has another number of runs, `buffer_size`, or more than `steps`."
                 )

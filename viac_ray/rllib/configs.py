@@ -14,7 +14,7 @@ from viac_ray.errors import UserError
 from viac_ray.rllib.callbacks import HOOKS
 from viac_ray.rllib.learner import PackLearner
 from viac_ray.rllib.module import PackModule
-from viac_ray.runs import SCOPES, Run, resolve, unused_setting, validate
+from viac_ray.runs import SCOPES, Run, operator_settings, resolve, unused_setting, validate
 from viac_ray.settings import OPERATORS, Budget, Declared, RunSettings
 
 ALIASES = {
@@ -60,6 +60,7 @@ class PackConfig(AlgorithmConfig):
 
     algorithm: ClassVar[str]
     value_improved: ClassVar[bool] = False
+    given: Sequence[str] = ()
 
     def __init__(self, algo_class: type | None = None) -> None:
         own_class = type(self)._named_config().__name__.removesuffix("Config")
@@ -78,7 +79,7 @@ class PackConfig(AlgorithmConfig):
         self.min_sample_timesteps_per_iteration: Any = None
         self.min_time_s_per_iteration = None
         self.log_sys_usage = False
-        self.given: list[str] = []
+        self.given = []
 
     def training(self, **settings: Any) -> Self:
         """Sets any setting by name. `validate()` checks them."""
@@ -93,7 +94,7 @@ class PackConfig(AlgorithmConfig):
 
     def update_from_dict(self, config_dict: Any) -> Self:
         super().update_from_dict(config_dict)
-        if set(config_dict) >= _NOTED_WHEN_GIVEN:  # A whole config, which Tune passes as a dict.
+        if set(config_dict.keys()) >= _NOTED_WHEN_GIVEN:  # A whole config, which Tune passes as a dict.
             self.given = list(config_dict.get("given", []))
         return self
 
@@ -146,7 +147,19 @@ class PackConfig(AlgorithmConfig):
         return super().get_state() | self._minus_ones()
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {k: v for k, v in self._minus_ones().items() if k in SCOPES}
+        minus_ones, own = {k: v for k, v in self._minus_ones().items() if k in SCOPES}, self._own_defaults()
+        return super().to_dict() | minus_ones | own | {"given": sorted({*self.given, *own})}
+
+    def _own_defaults(self) -> dict[str, Any]:
+        """Of a user's operator, under built-in names. In a dict they must show, so that an edit counts."""
+        users = isinstance(self.operator, str) and ":" in self.operator
+        fields = operator_settings(self.operator).model_fields if users else {}
+        untouched = _NOTED_WHEN_GIVEN & set(fields) - set(self.given)
+        return {
+            name: fields[name].get_default(call_default_factory=True)
+            for name in untouched
+            if not fields[name].is_required()
+        }
 
     def _minus_ones(self) -> dict[str, Any]:
         return {

@@ -162,7 +162,8 @@ class SweepFolder:
 def state_of(run: Run, commit: Commit, live_launch: int | None) -> State:
     """The stored state, corrected for today's budget and for a launch that has died."""
     budget = run.steps or 0
-    if commit.step > budget or (commit.step == budget and commit.state == "finished"):
+    went_on = commit.step > budget or commit.step == budget < commit.last_row_step  # Under a larger budget.
+    if went_on or (commit.step == budget and commit.state == "finished"):
         return "finished"
     if commit.state == "diverged" or (commit.launch == live_launch and commit.state != "finished"):
         return commit.state

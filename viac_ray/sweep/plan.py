@@ -9,7 +9,7 @@ from pathlib import Path
 from viac_ray.envs.bias import usable_steps
 from viac_ray.envs.make import Task, load_task
 from viac_ray.errors import UserError
-from viac_ray.runs import Run, resolve, value_of
+from viac_ray.runs import Run, digest, resolve, value_of
 from viac_ray.settings import SweepSettings
 from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder
@@ -68,7 +68,7 @@ def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) ->
     previous = next(iter(sweep.launches()), Launch([], {}))
     code = user_code.fingerprints(distinct)
     notes = [
-        *_edits(sweep, previous, code, same_code),
+        *_edits(sweep, previous, launch, code, same_code),
         *_changed_settings(previous, launch),
         *_changed_versions(standings),
         *_surprises(launch.runs, tasks),
@@ -89,11 +89,14 @@ def _distinct(runs: Sequence[Run]) -> list[Run]:
 def _check_operator_settings(runs: list[Run]) -> None:
     """`viac resume` brings stored settings, to which a trial would add any new default, and so a new id."""
     for run in runs:
-        if (
-            ":" in (operator := run.settings["operator"])
-            and (now := resolve(run.settings)[0]) != run.settings
-        ):
-            names = sorted(now.keys() ^ run.settings.keys()) or ["Settings"]
+        operator = run.settings["operator"]
+        now = resolve(run.settings)[0] if ":" in operator else run.settings
+        if digest(now) != digest(run.settings):
+            names = [
+                name
+                for name in now | run.settings
+                if repr(now.get(name, ...)) != repr(run.settings.get(name, ...))
+            ]
             raise UserError(
                 f"{operator} has changed its settings (`{names[0]}`) since the sweep was launched. "
                 "Undo that to resume, or run `viac sweep` on the file for new runs."
@@ -101,17 +104,20 @@ def _check_operator_settings(runs: list[Run]) -> None:
 
 
 def _edits(
-    sweep: SweepFolder, previous: Launch, code: dict[str, dict[str, str]], same_code: bool
+    sweep: SweepFolder, previous: Launch, launch: Launch, code: dict[str, dict[str, str]], same_code: bool
 ) -> Iterator[str]:
+    stored = set((sweep.folder / "code").files()) if code else set()
     for key, now in code.items():
-        if not (changed := ", ".join(user_code.changed_modules(previous.code.get(key, now), now))):
+        # The launch that recorded the key may be damaged, but each launch also stores its sources.
+        seen = {name: now[name] for name in now if f"{name}-{now[name]}.py" in stored}
+        if not (changed := ", ".join(user_code.changed_modules(previous.code.get(key, seen), now))):
             continue
-        users = [run for run in sweep.all_runs() if key in user_code.references(run)]
+        users = [run for run in [*sweep.all_runs(), *launch.runs] if key in user_code.references(run)]
         commits = [each.commit for each in sweep.standings(users)]
         if not any(each.checkpoints or each.row_files or each.state in SETTLED for each in commits):
             continue
         if not same_code:
-            unused = max(int(known.partition("/")[0]) for known in previous.code) + 1
+            unused = max(int(known.partition("/")[0]) for known in previous.code | code) + 1
             raise UserError(
                 f"Your code has changed since {key.partition('/')[2]} made this sweep's results: {changed}.\n"
                 f"Set `revision: {unused}` for new runs, or pass --same-code if the edit changes no result."

@@ -156,7 +156,8 @@ def _fall_back(writer: RunWriter, damage: Damaged) -> None:
     if older and not _is_whole(writer, older[0]):
         writer.record(state="failed", error=writer.run.advise(damage))
     else:
-        note = f"the checkpoint at step {commit.step:,} was damaged, so the one before was used"
+        remedy = "the one before was used" if older else "the run started over"
+        note = f"the checkpoint at step {commit.step:,} was damaged, so {remedy}"
         writer.record(state="pending", checkpoints=older, notes=[*commit.notes, note])
 
 
