@@ -4,8 +4,9 @@ import subprocess
 import sys
 import time
 import venv
+from multiprocessing import get_context
 from pathlib import Path
-from statistics import mean, median
+from statistics import median
 
 import psutil
 import scale
@@ -50,8 +51,11 @@ def peers() -> None:
 def _round_against_peers(algorithm: str, steps: int) -> dict[str, float]:
     settings = WALKER | UNEVALUATED | {"algorithm": algorithm, "eval_every": 500}
     rates = {"ours": time_sweep(settings | {"steps": steps}).rate}
-    # Where a pack lands in memory moves its rate by a percent, so the bare loop is the mean of several.
-    rates["bare"] = mean(rates_in_turn([warm_pack(settings) for _ in range(4)], seconds=6, rounds=1))
+    pack = warm_pack(settings)  # The very same steps, since their cost drifts as the policy learns.
+    pack.advance(1000)
+    started = time.perf_counter()
+    pack.advance(steps)
+    rates["bare"] = (steps - 1000) / (time.perf_counter() - started)
     for library in ("sbx", "sb3"):
         command = [PEERS / "bin/python", HERE / "peers.py", library, algorithm, "2000"]
         rates[library] = float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1])
@@ -157,4 +161,9 @@ if __name__ == "__main__":
         sys.exit(f"No section {unknown.pop()}. Choose from: {' '.join(SECTIONS)}")
     show_machine()
     for section in sys.argv[1:] or SECTIONS:
-        SECTIONS[section]()
+        # A process each, so that none finds memory that another has freed.
+        process = get_context("spawn").Process(target=SECTIONS[section])
+        process.start()
+        process.join()
+        if process.exitcode:
+            sys.exit(process.exitcode)

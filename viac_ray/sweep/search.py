@@ -136,6 +136,9 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
 
     def collect(self, everything: bool = False) -> None:
         for trial in [trial for trial in self.active if everything or trial.is_finished()]:
+            # Tune keeps every trial, and its running means of each metric are most of one's size.
+            trial.run_metadata.metric_analysis.clear()
+            trial.run_metadata.metric_n_steps.clear()
             with self.stop.on_trouble():
                 self._queue.give_back(
                     self.active.pop(trial), trial.failure, stopping=everything or self.stop.requested
