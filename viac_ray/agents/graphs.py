@@ -57,9 +57,10 @@ def capture(function: Function, state: Mapping[str, Tensor], record: Recorder) -
             run_once()
 
     try:
-        run_from_before(function)
-        eager = _copy(state)
+        function()  # Lazy set-up must not be recorded.
         replay = record(function)
+        run_from_before(function)
+        eager = _copy(state)  # Only now, so that it takes the memory that running has freed.
         run_from_before(replay)
         for name, replayed in state.items():
             if _differs(before[name], eager[name], replayed):
