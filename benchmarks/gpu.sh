@@ -23,7 +23,8 @@ curves() {
 failed=0  # A failure must not cost the stages after it their time on the GPU.
 for stage in "$@"; do
   case $stage in
-    tests | curves) "$stage" || failed=1 ;;
+    tests) tests || failed=1 ;;
+    curves) curves || failed=1 ;;
     *) "$python" benchmarks/gpu.py "$stage" || failed=1 ;;
   esac
 done
