@@ -69,6 +69,9 @@ def s3(tmp_path_factory):
                 return client.delete_object(Bucket="sweeps", Key="ready")
 
         server.wait_for(ready)
+        # Its first conditional write waits some 20 s for its lock service, most of a request's time limit.
+        client.put_object(Bucket="sweeps", Key="locks", Body=b"x", IfNoneMatch="*")
+        client.delete_object(Bucket="sweeps", Key="locks")
         yield SimpleNamespace(variables=variables, client=client, server=server)
 
 
