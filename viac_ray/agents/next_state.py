@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from viac_ray.agents.critics import QFunction
+from viac_ray.agents.layers import tile_columns
 from viac_ray.agents.replay import Batch
 
 # Bounds memory however many actions are valued, and keeps a CPU's activations in its cache.
@@ -20,7 +21,7 @@ class Samples(NamedTuple):
 
 def tile(x: Tensor, count: int) -> Tensor:
     """From `[run, batch, feature]` to `[run, count * batch, feature]`, with the batch last in memory."""
-    return x if count == 1 else x.mT.repeat(1, 1, count).mT
+    return tile_columns(x.mT, count * x.shape[1]).mT
 
 
 class NextState(ABC):

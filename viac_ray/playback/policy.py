@@ -93,8 +93,7 @@ def load_policy(
     `source` is a sweep's name, with `run` a run's name or the start of its id; or else the file's path.
     """
     if run is not None:
-        sweep = SweepFolder.existing(os.fspath(source), storage)
-        return TrainedPolicy(_stored_policy(sweep, run), sweep.last_launch().code)
+        return _stored_policy(SweepFolder.existing(os.fspath(source), storage), run)
     try:
         return TrainedPolicy(Path(source).expanduser().read_bytes())
     except OSError as error:
@@ -105,13 +104,13 @@ def load_policy(
         raise UserError(f"{source} is not a viac-ray policy ({one_line(error)}).") from None
 
 
-def _stored_policy(sweep: SweepFolder, text: str) -> bytes:
-    run = sweep.find_run(text)
-    sweep.last_launch().make_importable()
+def _stored_policy(sweep: SweepFolder, text: str) -> TrainedPolicy:
+    run, launch = sweep.find_run(text), sweep.last_launch()
+    launch.make_importable()
     folder = sweep.run(run)
     while (commit := folder.latest()).checkpoints:
         try:
-            return folder.policy_file(run, commit)
+            return TrainedPolicy(folder.policy_file(run, commit), launch.code)
         except Damaged as damage:
             if folder.latest() == commit:  # Else training has just replaced the checkpoint.
                 raise UserError(f"{run.name} has no policy, as {damage}.") from None

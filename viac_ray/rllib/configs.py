@@ -26,17 +26,8 @@ ALIASES = {
     "evaluation_duration": "eval_episodes",
 }
 _HONOURED = {
-    *(
-        "env",
-        "seed",
-        "steps",
-        "runs",
-        "given",
-        "log_level",
-        "log_sys_usage",
-        "callbacks",
-        "placement_strategy",
-    ),
+    *("env", "seed", "steps", "runs", "given"),
+    *("log_level", "log_sys_usage", "callbacks", "placement_strategy"),
     *("min_sample_timesteps_per_iteration", "min_time_s_per_iteration", "stats_cls_lookup"),
     *("num_cpus_for_main_process", "num_gpus_per_learner", "custom_resources_for_main_process"),
     *(f"callbacks_{hook}" for hook in HOOKS),
