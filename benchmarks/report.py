@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numpy as np
 
-from viac_ray.report import aggregates
-from viac_ray.report.intervals import gain, mean_and_band
-from viac_ray.report.overestimation import PAPER_TABLE
+from viac_ray.report.stats import aggregates
+from viac_ray.report.stats.intervals import gain, mean_and_band
+from viac_ray.report.tables.overestimation import PAPER_TABLE
 from viac_ray.runs import Run, resolve
 from viac_ray.storage.run_folder import Row
 from viac_ray.storage.run_writer import RunWriter

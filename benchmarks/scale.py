@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 from measure import VIAC_COMMAND, show
 
+from viac_ray.provenance.versions import current_versions
 from viac_ray.storage.files import Folder, numbered
 from viac_ray.storage.lease import Lease
 from viac_ray.storage.run_folder import Checkpoint, Row
 from viac_ray.storage.run_writer import RunWriter, Snapshot
 from viac_ray.storage.sweep_folder import SweepFolder
-from viac_ray.sweep.plan import read_launch
-from viac_ray.sweep.versions import current_versions
+from viac_ray.sweep.plan.plan import read_launch
 
 METRICS = 14
 

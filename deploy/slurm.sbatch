@@ -60,7 +60,7 @@ if ((others = SLURM_JOB_NUM_NODES - 1)); then
         --no-kill --kill-on-bad-exit=0 --wait=0 "${node[@]}" --address="$RAY_ADDRESS" >/dev/null &
 fi
 # Packs are sized for the nodes that are there, so wait for all of them.
-python -m viac_ray.sweep.assembly "$SLURM_JOB_NUM_NODES"
+python -m viac_ray.cluster.wait_for_nodes "$SLURM_JOB_NUM_NODES"
 
 code=$EXIT_STOPPED
 if ! $time_is_up; then

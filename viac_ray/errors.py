@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+EXIT_STOPPED = 75  # The exit code of a sweep that stopped early, and can be resumed.
+
 
 class UserError(ValueError):
     """Bad input or a failed preflight. The message names the cause and the fix; `viac` exits with 2."""

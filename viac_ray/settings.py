@@ -11,6 +11,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
 
 ALGORITHMS = ("td3", "sac", "td7")
+HANG_SECONDS = 60.0
 _NUMBER = r"^[+-]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})? ?([kKmM]?)$"
 
 
@@ -203,5 +204,7 @@ class SweepSettings(Declared):
     """Time between checkpoints. MLflow's curves advance with each."""
     retries: Count = 3
     """How often in a row a lost trial is retried without having made progress."""
+    hang_seconds: Positive = HANG_SECONDS
+    """How long a step or reset of your own environment may take before its run fails. Building gets 5x."""
     resources: Resources = Resources()
     """How runs are laid on hardware."""

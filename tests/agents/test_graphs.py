@@ -6,10 +6,10 @@ import pytest
 import torch
 from packs import assert_same_state, make_pack
 
-from viac_ray.agents.graphs import ReplayMismatch, capture, record_cuda_graph
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Replay
-from viac_ray.agents.tape import TapeRecorder
+from viac_ray.training.capture.guard import ReplayMismatch, capture, record_cuda_graph
+from viac_ray.training.capture.tape import TapeRecorder
 
 RECORDERS = pytest.mark.parametrize(
     ("device", "record"),

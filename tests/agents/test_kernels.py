@@ -6,8 +6,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from viac_ray.agents.kernels import NUMPY_ELEMENTS, UFUNCS
-from viac_ray.agents.tape import TapeRecorder
+from viac_ray.training.capture.kernels import NUMPY_ELEMENTS, UFUNCS
+from viac_ray.training.capture.tape import TapeRecorder
 
 TYPES = [torch.float32, torch.float64, torch.int64, torch.bool]
 SPECIAL = [0.0, -0.0, 1.0, 1e-42, 3e38, -3e38, np.inf, -np.inf, np.nan]

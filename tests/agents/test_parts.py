@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from viac_ray.agents.embedding import Embedding
-from viac_ray.agents.layers import MLP, Factors, elu
+from viac_ray.agents.networks.embedding import Embedding
+from viac_ray.agents.networks.layers import MLP, Factors, elu
+from viac_ray.agents.networks.optim import Adam
 from viac_ray.agents.noise import Noise
-from viac_ray.agents.optim import Adam
 from viac_ray.agents.replay import Replay
 from viac_ray.envs.seeds import stream_key
 

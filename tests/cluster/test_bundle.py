@@ -5,8 +5,8 @@ import sys
 import pytest
 
 from viac_ray.errors import UserError
+from viac_ray.provenance import bundle
 from viac_ray.runs import Run
-from viac_ray.sweep import bundle
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.scripts.scripts import start
 
+from viac_ray.cluster.nodes import LiveNode, planned_nodes
 from viac_ray.settings import Resources
-from viac_ray.sweep.packing import share_of
-from viac_ray.sweep.survey import LiveNode, planned_nodes
+from viac_ray.sweep.plan.packing import share_of
 
 ROOT = Path(__file__).parents[2]
 REQUIRED = {"POSTGRES_PASSWORD": "first-secret", "RAY_AUTH_TOKEN": "second-secret", "VIAC_STORAGE": "/runs"}

@@ -7,7 +7,7 @@ import safetensors.numpy
 import viac_ray
 from viac_ray.errors import UserError
 from viac_ray.playback.rollout import play
-from viac_ray.sweep import user_code
+from viac_ray.provenance import user_code
 
 
 def load(trained):

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from viac_ray.report.sources import read_sources
-from viac_ray.report.study import plan_study
+from viac_ray.report.compare.sources import read_sources
+from viac_ray.report.compare.study import plan_study
 from viac_ray.runs import Run, resolve
 from viac_ray.storage.run_folder import Row
 from viac_ray.storage.run_writer import RunWriter

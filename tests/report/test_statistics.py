@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from viac_ray.report import aggregates
-from viac_ray.report.intervals import gain, mean_and_band
+from viac_ray.report.stats import aggregates
+from viac_ray.report.stats.intervals import gain, mean_and_band
 
 seeds, sizes = st.integers(0, 2**32 - 1), st.integers(3, 12)
 

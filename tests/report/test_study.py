@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from viac_ray.errors import UserError
-from viac_ray.report.gaps import cautions, gaps_table, versions_table
-from viac_ray.report.overall import compare_overall
-from viac_ray.report.sources import read_sources
-from viac_ray.report.study import plan_study
+from viac_ray.report.compare.overall import compare_overall
+from viac_ray.report.compare.sources import read_sources
+from viac_ray.report.compare.study import plan_study
+from viac_ray.report.tables.caveats import cautions, gaps_table, versions_table
 
 RAMP = list(range(0, 101, 10))  # The return equals the step.
 

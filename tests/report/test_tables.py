@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from viac_ray.report.finals import overall_table
-from viac_ray.report.overall import compare_overall
-from viac_ray.report.overestimation import overestimation_table, paper_table
-from viac_ray.report.table import rounded, with_error
-from viac_ray.report.verdict import headline, verdict_table
+from viac_ray.report.compare.overall import compare_overall
+from viac_ray.report.tables.final_values import overall_table
+from viac_ray.report.tables.overestimation import overestimation_table, paper_table
+from viac_ray.report.tables.table import rounded, with_error
+from viac_ray.report.tables.verdict import headline, verdict_table
 
 SEEDS = np.array([-20.0, -10, 0, 10, 20])
 

@@ -9,7 +9,7 @@ from sweeps import User
 
 from viac_ray.redact import redact
 from viac_ray.storage.logs import LogReader, LogWriter
-from viac_ray.sweep.grid import expand
+from viac_ray.sweep.spec.grid import expand
 
 
 def runs(**grid):

@@ -12,8 +12,8 @@ import pytest
 from viac_ray import load_policy, load_results
 from viac_ray.storage.lease import Lease
 from viac_ray.storage.sweep_folder import SweepFolder
-from viac_ray.sweep.plan import make_plan
-from viac_ray.sweep.recorder import Job, Recorder
+from viac_ray.sweep.plan.plan import make_plan
+from viac_ray.sweep.trial.checkpointing import Job, Recorder
 from viac_ray.training.pack import Pack
 
 STORED = Path(__file__).parent / "format_1"

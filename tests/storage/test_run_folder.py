@@ -112,6 +112,6 @@ def test_records_are_plain_json_and_a_newer_format_is_refused(run, tmp_path):
     RunWriter(run).record(attempt=1)
     (path,) = (tmp_path / "commits").iterdir()
     assert json.loads(path.read_text())["record"]["attempt"] == 1
-    path.write_text(path.read_text().replace('"format": 1', '"format": 2'))
+    path.write_text(path.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(UserError, match="newer viac-ray"):
         run.latest()

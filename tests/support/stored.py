@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from viac_ray.provenance.user_code import fingerprints
 from viac_ray.settings import SweepSettings
 from viac_ray.storage.files import Folder
 from viac_ray.storage.lease import Lease
 from viac_ray.storage.run_writer import RunWriter, Snapshot
 from viac_ray.storage.sweep_folder import Launch, SweepFolder
-from viac_ray.sweep.user_code import fingerprints
 
 
 def store_launch(storage, runs, name="s"):

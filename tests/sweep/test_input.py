@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from viac_ray.runs import Run, resolve
-from viac_ray.sweep.file import PRESETS, read_file
-from viac_ray.sweep.grid import expand
-from viac_ray.sweep.schema import json_schema, reference_table
+from viac_ray.sweep.spec.file import PRESETS, read_file
+from viac_ray.sweep.spec.grid import expand
+from viac_ray.sweep.spec.schema import json_schema, reference_table
 
 TOY = "env: toys:Reach-v0\n"
 BOMB = "a: &a [1,1,1,1,1,1,1,1,1]\n" + "".join(

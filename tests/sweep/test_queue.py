@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stored import snapshot, store_launch, store_progress
 
+from viac_ray.cluster.hardware import Node
 from viac_ray.errors import StorageError, UserError
 from viac_ray.settings import Resources
 from viac_ray.storage.run_writer import RunWriter
-from viac_ray.sweep.footprint import Footprint
-from viac_ray.sweep.grid import expand
-from viac_ray.sweep.hardware import Node
-from viac_ray.sweep.packing import Waiting, form_packs, share_of
-from viac_ray.sweep.plan import make_plan
-from viac_ray.sweep.queue import Queue
+from viac_ray.sweep.driver.queue import Queue
+from viac_ray.sweep.plan.footprint import Footprint
+from viac_ray.sweep.plan.packing import Waiting, form_packs, share_of
+from viac_ray.sweep.plan.plan import make_plan
+from viac_ray.sweep.spec.grid import expand
 
 GIB = 2**30
 LAPTOP = Node(cpus=8, memory=16 * GIB)
@@ -123,6 +123,6 @@ def test_runs_checkpointed_before_and_after_a_row_or_not_at_all_do_not_share_a_p
 
 def test_an_update_that_cannot_be_captured_is_not_retried(queue_of):
     sweep, queue = queue_of(5, H100)
-    queue.give_back(queue.take(), "...\nviac_ray.agents.graphs.ReplayMismatch: no", stopping=False)
+    queue.give_back(queue.take(), "...\nviac_ray.training.capture.guard.ReplayMismatch: no", stopping=False)
     assert queue.take() is None
     assert {each.state for each in sweep.standings(sweep.last_launch().runs)} == {"failed"}

@@ -5,10 +5,10 @@ from packs import assert_same_state, make_pack
 from stored import store_launch
 
 from viac_ray.errors import UserError
+from viac_ray.provenance import user_code
 from viac_ray.storage.lease import Lease
 from viac_ray.storage.run_writer import RunWriter
-from viac_ray.sweep import user_code
-from viac_ray.sweep.recorder import Job, Recorder, Repack
+from viac_ray.sweep.trial.checkpointing import Job, Recorder, Repack
 
 STEPS = (30, 45, 60)  # The buffer has wrapped by the last.
 

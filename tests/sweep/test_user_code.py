@@ -9,13 +9,13 @@ import pytest
 from stored import store_launch, store_progress
 
 from viac_ray.errors import UserError
+from viac_ray.provenance import user_code
 from viac_ray.runs import resolve
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.storage.sweep_folder import Launch
-from viac_ray.sweep import user_code
-from viac_ray.sweep.grid import expand
-from viac_ray.sweep.launch import _save_launch
-from viac_ray.sweep.plan import make_plan
+from viac_ray.sweep.driver.launch import _save_launch
+from viac_ray.sweep.plan.plan import make_plan
+from viac_ray.sweep.spec.grid import expand
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from matplotlib.image import imread
 
-from viac_ray.cli.gpi import gpi
+from viac_ray.cli.commands.gpi import gpi
 from viac_ray.errors import UserError
 
 THEORY = Path(__file__).parents[2] / "docs" / "theory.md"

@@ -11,7 +11,7 @@ from sweeps import in_mlflow
 
 from viac_ray.cli import afterwards
 from viac_ray.storage.files import Folder
-from viac_ray.sweep.grid import expand
+from viac_ray.sweep.spec.grid import expand
 from viac_ray.tracking import location
 from viac_ray.tracking.background import BackgroundPublisher
 from viac_ray.tracking.publisher import Deleted, Publisher

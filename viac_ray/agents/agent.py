@@ -8,13 +8,13 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from viac_ray.agents.critics import QFunction
 from viac_ray.agents.means import Means
+from viac_ray.agents.networks.critics import QFunction
+from viac_ray.agents.networks.optim import Adam
+from viac_ray.agents.networks.policies import Policy, Shape
 from viac_ray.agents.next_state import NextState
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.operators import operator_class
-from viac_ray.agents.optim import Adam
-from viac_ray.agents.policies import Policy, Shape
 from viac_ray.agents.replay import Batch
 from viac_ray.errors import UserError
 from viac_ray.runs import Run

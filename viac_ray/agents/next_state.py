@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from viac_ray.agents.critics import QFunction
-from viac_ray.agents.layers import tile_columns
+from viac_ray.agents.networks.critics import QFunction
+from viac_ray.agents.networks.layers import tile_columns
 from viac_ray.agents.replay import Batch
 
 # Bounds memory however many actions are valued, and keeps a CPU's activations in its cache.

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 
 from viac_ray.agents.agent import Agent, Phase
-from viac_ray.agents.critics import Critics, QFunction
+from viac_ray.agents.networks.critics import Critics, QFunction
+from viac_ray.agents.networks.optim import Adam, Follower, frozen_copy
+from viac_ray.agents.networks.policies import SACPolicy
 from viac_ray.agents.next_state import NextState, Samples, tile
-from viac_ray.agents.optim import Adam, Follower, frozen_copy
-from viac_ray.agents.policies import SACPolicy
 from viac_ray.agents.replay import Batch
 
 

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn.functional import huber_loss, mse_loss
 
 from viac_ray.agents.agent import Phase
-from viac_ray.agents.critics import QFunction, TD7Critics
+from viac_ray.agents.networks.critics import QFunction, TD7Critics
+from viac_ray.agents.networks.optim import Adam, Follower, frozen_copy
+from viac_ray.agents.networks.policies import TD7Policy
 from viac_ray.agents.next_state import NextState
-from viac_ray.agents.optim import Adam, Follower, frozen_copy
-from viac_ray.agents.policies import TD7Policy
 from viac_ray.agents.replay import Batch
 from viac_ray.agents.td3 import DeterministicAgent, SmoothedNextState
 

@@ -12,21 +12,20 @@ import typer
 
 from viac_ray.cli import submitting
 from viac_ray.cli.launching import drivers_uri, open_cluster
-from viac_ray.cli.text import plural
+from viac_ray.cluster.address import is_dashboard
+from viac_ray.cluster.hardware import Node
+from viac_ray.cluster.node_checks import problem_in
 from viac_ray.errors import StorageError, UserError
 from viac_ray.redact import redact
 from viac_ray.settings import Resources
 from viac_ray.storage.files import Folder
 from viac_ray.storage.sweep_folder import Launch, SweepFolder, open_storage
-from viac_ray.sweep import preflight
-from viac_ray.sweep.address import is_dashboard
-from viac_ray.sweep.file import override
-from viac_ray.sweep.footprint import readable
-from viac_ray.sweep.hardware import Node
-from viac_ray.sweep.packing import form_packs, share_of
-from viac_ray.sweep.plan import Plan, make_plan, read_launch
-from viac_ray.sweep.probe import problem_in
+from viac_ray.sweep.plan import preflight
+from viac_ray.sweep.plan.packing import form_packs, share_of
+from viac_ray.sweep.plan.plan import Plan, make_plan, read_launch
+from viac_ray.sweep.spec.file import override
 from viac_ray.tracking.location import tracking_uri
+from viac_ray.words import plural, readable
 
 Verdict = tuple[str, str | None]  # A check, and its problem.
 

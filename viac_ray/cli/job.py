@@ -3,7 +3,7 @@
 import sys
 
 from viac_ray.cli.main import app, main
-from viac_ray.sweep.jobs import run_submitted
+from viac_ray.cluster.jobs import run_submitted
 
 if __name__ == "__main__":
     app.command("job")(run_submitted)

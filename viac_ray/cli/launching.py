@@ -9,17 +9,17 @@ from functools import partial
 
 import typer
 
-from viac_ray.cli import submitting, views
-from viac_ray.errors import UserError
+from viac_ray.cli import submitting
+from viac_ray.cli.terminal import views
+from viac_ray.cluster.address import is_dashboard
+from viac_ray.cluster.local import Cluster, LocalCluster
+from viac_ray.errors import EXIT_STOPPED, UserError
 from viac_ray.runs import Run
 from viac_ray.storage.files import Folder
 from viac_ray.storage.sweep_folder import Launch, SweepFolder
-from viac_ray.sweep import preflight
-from viac_ray.sweep.address import is_dashboard
-from viac_ray.sweep.cluster import Cluster, LocalCluster
-from viac_ray.sweep.packing import form_packs, share_of
-from viac_ray.sweep.plan import Plan, make_plan
-from viac_ray.sweep.stopping import EXIT_STOPPED
+from viac_ray.sweep.plan import preflight
+from viac_ray.sweep.plan.packing import form_packs, share_of
+from viac_ray.sweep.plan.plan import Plan, make_plan
 from viac_ray.tracking.location import remembered_uri, sqlite_file, tracking_uri, unless_default
 
 
@@ -51,7 +51,7 @@ def is_local(address: str | None) -> bool:
 def open_cluster(address: str | None, runs: Sequence[Run]) -> Cluster:
     if address is None or is_local(address):
         return LocalCluster()
-    from viac_ray.sweep.remote import RemoteCluster
+    from viac_ray.cluster.remote import RemoteCluster
 
     return RemoteCluster(address, runs)
 
@@ -97,7 +97,7 @@ def _drive(request: Request, address: str | None) -> None:
     if request.dry_run:
         return
     from viac_ray.cli.afterwards import after_sweep
-    from viac_ray.sweep.launch import launch as run
+    from viac_ray.sweep.driver.launch import launch as run
 
     outcome = run(plan, cluster, uri)
     if outcome.trouble:

@@ -34,7 +34,7 @@ app = typer.Typer(
     context_settings={"max_content_width": 110},
 )
 for name in COMMANDS:
-    app.command(name)(getattr(import_module(f"viac_ray.cli.{name}"), name))
+    app.command(name)(getattr(import_module(f"viac_ray.cli.commands.{name}"), name))
 
 
 @app.callback()

@@ -7,14 +7,14 @@ from contextlib import contextmanager, nullcontext
 
 import typer
 
+from viac_ray.cluster.jobs import Submitted
+from viac_ray.cluster.node_checks import witness
 from viac_ray.errors import UserError
 from viac_ray.redact import redact
 from viac_ray.runs import Run
 from viac_ray.storage.files import Folder
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.sweep_folder import SweepFolder, open_storage
-from viac_ray.sweep.jobs import Submitted
-from viac_ray.sweep.probe import witness
 
 
 @contextmanager

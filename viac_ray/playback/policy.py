@@ -14,14 +14,14 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
+from viac_ray.agents.networks.policies import POLICIES, Shape
 from viac_ray.agents.noise import Noise
-from viac_ray.agents.policies import POLICIES, Shape
 from viac_ray.envs.make import Task, load_task
 from viac_ray.errors import UserError, one_line
+from viac_ray.provenance import user_code
 from viac_ray.runs import Run
 from viac_ray.storage.files import FORMAT, Damaged
 from viac_ray.storage.sweep_folder import SweepFolder
-from viac_ray.sweep import user_code
 
 # The weight that meets the observation: the actor's first, but for TD7, which embeds it first.
 _FIRST_WEIGHT = {"td3": "actor.0.weight0", "sac": "actor.0.weight0", "td7": "embed.weight0"}

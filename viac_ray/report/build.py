@@ -3,21 +3,21 @@
 from dataclasses import dataclass
 
 from viac_ray.errors import UserError, nearest
-from viac_ray.report import gaps, verdict
+from viac_ray.report.compare.groups import GRADIENT_STEPS
+from viac_ray.report.compare.overall import compare_overall
+from viac_ray.report.compare.sources import Sources
+from viac_ray.report.compare.study import plan_study
 from viac_ray.report.figures import canvas
 from viac_ray.report.figures.across import draw_aggregates, draw_profiles
 from viac_ray.report.figures.canvas import Picture
 from viac_ray.report.figures.curves import CURVES, draw_curves
 from viac_ray.report.figures.palette import sheets
 from viac_ray.report.figures.sensitivity import draw_sensitivities
-from viac_ray.report.finals import finals_table, overall_table
-from viac_ray.report.groups import GRADIENT_STEPS
 from viac_ray.report.options import Options
-from viac_ray.report.overall import compare_overall
-from viac_ray.report.overestimation import overestimation_table, paper_table
-from viac_ray.report.sources import Sources
-from viac_ray.report.study import plan_study
-from viac_ray.report.table import Table
+from viac_ray.report.tables import caveats, verdict
+from viac_ray.report.tables.final_values import finals_table, overall_table
+from viac_ray.report.tables.overestimation import overestimation_table, paper_table
+from viac_ray.report.tables.table import Table
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def build_report(sources: Sources, options: Options) -> Report:
         "Curves": curves,
         "Final results": [*finals, overestimation_table(study), paper_table(study), finals_table(study)],
         "Across tasks": across,
-        "Runs": [gaps.gaps_table(study), gaps.versions_table(study, sources)],
+        "Runs": [caveats.gaps_table(study), caveats.versions_table(study, sources)],
     }
     filled = {name: [part for part in parts if _has_content(part)] for name, parts in sections.items()}
     return Report(
@@ -67,7 +67,7 @@ def build_report(sources: Sources, options: Options) -> Report:
         scope=f"Tasks: {len(study.tasks)}. Settings: {len(study.variants)}. "
         f"Runs counted: {len(study.counted):,} of {len(study.runs):,}.",
         headline=verdict.headline(study, overall),
-        cautions=gaps.cautions(study, overall, sources),
+        cautions=caveats.cautions(study, overall, sources),
         sections={name: parts for name, parts in filled.items() if parts or name == "Verdict"},
     )
 

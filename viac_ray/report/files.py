@@ -8,7 +8,7 @@ import jinja2
 import pandas as pd
 
 from viac_ray.report.build import Report
-from viac_ray.report.table import DAGGER, NOTHING, Table
+from viac_ray.report.tables.table import DAGGER, NOTHING, Table
 from viac_ray.storage.spreadsheet import write_csv
 
 PAGE = "index.html"

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from viac_ray.redact import redact
-from viac_ray.report.groups import BIAS, RETURN, TARGET_GAP, Group
-from viac_ray.report.intervals import standard_error
+from viac_ray.report.compare.groups import BIAS, RETURN, TARGET_GAP, Group
+from viac_ray.report.compare.sources import Sources, read_sources
+from viac_ray.report.compare.study import plan_study
 from viac_ray.report.options import Options
-from viac_ray.report.sources import Sources, read_sources
-from viac_ray.report.study import plan_study
+from viac_ray.report.stats.intervals import standard_error
 from viac_ray.runs import digest, short_groups
 from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import SweepFolder

@@ -5,7 +5,7 @@ from typing import Any
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
-from viac_ray.agents.engine import Engine
+from viac_ray.training.engine import Engine
 
 
 class PackLearner(TorchLearner):

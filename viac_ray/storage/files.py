@@ -15,7 +15,7 @@ from obstore.store import LocalStore, S3Store
 from viac_ray.errors import StorageError, UserError
 from viac_ray.storage.s3 import open_bucket
 
-FORMAT = 1
+FORMAT = 2
 _STORES: dict[str, LocalStore | S3Store] = {}
 
 

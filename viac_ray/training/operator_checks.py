@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from viac_ray.agents.tape import TapeRecorder
 from viac_ray.errors import UserError, one_line
 from viac_ray.runs import Run, operator_settings, per_run_settings, resolve, unused_setting
+from viac_ray.training.capture.tape import TapeRecorder
 from viac_ray.training.pack import Pack
 
 _SMALL = {

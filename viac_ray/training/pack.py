@@ -7,7 +7,6 @@ from functools import partial
 
 import numpy as np
 
-from viac_ray.agents.engine import Engine, build_agent
 from viac_ray.envs.episodes import Ending, Episodes
 from viac_ray.envs.evaluation import Evaluated, evaluate
 from viac_ray.envs.make import Task, load_task
@@ -16,6 +15,7 @@ from viac_ray.envs.slots import Fault
 from viac_ray.runs import Run
 from viac_ray.storage.run_folder import Arrays, Row
 from viac_ray.storage.run_writer import Snapshot
+from viac_ray.training.engine import Engine, build_agent
 
 
 class Pack:

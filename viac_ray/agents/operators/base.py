@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from viac_ray.agents.layers import MLP
+from viac_ray.agents.networks.layers import MLP
 from viac_ray.agents.next_state import NextState
 from viac_ray.runs import per_run_settings
 from viac_ray.settings import OperatorSettings

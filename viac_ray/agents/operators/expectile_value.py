@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from viac_ray.agents.networks.optim import Adam
 from viac_ray.agents.next_state import NextState
 from viac_ray.agents.operators.base import Operator
 from viac_ray.agents.operators.expectile import expectile_loss
-from viac_ray.agents.optim import Adam
 from viac_ray.settings import ExpectileSettings
 
 

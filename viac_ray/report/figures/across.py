@@ -7,11 +7,11 @@ from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from viac_ray.report.compare.overall import THRESHOLDS, Overall
+from viac_ray.report.compare.variants import Variant
 from viac_ray.report.figures import canvas
 from viac_ray.report.figures.canvas import Picture
 from viac_ray.report.figures.palette import Sheet
-from viac_ray.report.overall import THRESHOLDS, Overall
-from viac_ray.report.variants import Variant
 
 
 def draw_aggregates(overall: Overall, sheet: Sheet, suffix: str) -> Picture:

@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
-from viac_ray.report.groups import Group
-from viac_ray.report.table import DAGGER, NOTHING
+from viac_ray.report.compare.groups import Group
+from viac_ray.report.tables.table import DAGGER, NOTHING
 
 STYLE: dict = {
     "font.size": 10,

@@ -8,13 +8,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from viac_ray.report.compare.groups import BIAS, GRADIENT_STEPS, RETURN, TARGET_GAP, Group, last_evaluation
+from viac_ray.report.compare.study import Study
 from viac_ray.report.figures import canvas
 from viac_ray.report.figures.canvas import Picture
 from viac_ray.report.figures.palette import Sheet, Style
-from viac_ray.report.groups import BIAS, GRADIENT_STEPS, RETURN, TARGET_GAP, Group, last_evaluation
-from viac_ray.report.intervals import mean_and_band
 from viac_ray.report.options import Options
-from viac_ray.report.study import Study
+from viac_ray.report.stats.intervals import mean_and_band
 
 # For each metric: its files' stem, title, axis label and meaning.
 CURVES = {

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 
-from viac_ray.report.study import Study
-from viac_ray.report.variants import Variant, is_number
+from viac_ray.report.compare.study import Study
+from viac_ray.report.compare.variants import Variant, is_number
 
 Style = dict[str, Any]
 Sheet = dict[Variant, Style]

@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from viac_ray.report.compare.groups import BIAS, RETURN
+from viac_ray.report.compare.study import Study
+from viac_ray.report.compare.variants import Variant, is_number
 from viac_ray.report.figures import canvas
 from viac_ray.report.figures.canvas import Picture
 from viac_ray.report.figures.palette import COLOURS, Style, baseline_styles, distinct_styles
-from viac_ray.report.groups import BIAS, RETURN
-from viac_ray.report.intervals import mean_and_band
 from viac_ray.report.options import Band
-from viac_ray.report.study import Study
-from viac_ray.report.variants import Variant, is_number
+from viac_ray.report.stats.intervals import mean_and_band
 
 Ladder = list[Variant]  # Variants that differ in one number alone, in its order.
 _FINALS = {RETURN: "return", BIAS: "bias"}

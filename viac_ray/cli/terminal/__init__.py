@@ -1,0 +1,1 @@
+"""What belongs to a terminal: signals, captured output, tables and exit codes."""

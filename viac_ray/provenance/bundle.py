@@ -1,0 +1,71 @@
+"""A copy of the user's own modules and the files that they name, to send to a cluster's nodes."""
+
+import ast
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path, PurePath
+
+from viac_ray.errors import UserError
+from viac_ray.provenance import user_code
+from viac_ray.runs import Run, value_of
+from viac_ray.words import MB, readable
+
+LARGEST_BYTES = 100 * MB
+
+
+@contextmanager
+def bundled(runs: Sequence[Run]) -> Iterator[Path]:
+    """A folder for Ray's `working_dir`. Not the user's whole folder, which may hold results and secrets."""
+    files = {copy: file for path in _wanted(runs) for copy, file in _files(path)}
+    sizes = {file: file.stat().st_size for file in files.values()}
+    if sum(sizes.values()) > LARGEST_BYTES:
+        raise UserError(
+            f"Your modules and their files take {readable(sum(sizes.values()))}, too much to send; "
+            f"the largest is {max(sizes, key=sizes.__getitem__)}.\n"
+            "Keep large files on shared storage, and use absolute paths."
+        )
+    with tempfile.TemporaryDirectory(prefix="viac-bundle-") as folder:
+        for copy, file in files.items():
+            (folder / copy).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(file, folder / copy)
+        yield Path(folder)
+
+
+def _wanted(runs: Sequence[Run]) -> Iterator[Path]:
+    """Whole packages, lone modules, and whatever lies beside those and is named in their text."""
+    configs = {json.dumps(value_of(run.settings, "env_config")) for run in runs}
+    configured = {name for config in configs for name in _names(config.encode())}
+    yield from (Path.cwd() / name for name in configured)
+    for key in {key for run in runs for key in user_code.references(run)}:
+        for module, source in user_code.sources(key).items():
+            spec = find_spec(module.partition(".")[0])
+            places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+            for place in (Path(each) for each in places if each and not user_code.is_installed(each)):
+                yield place
+                yield from (place.parent / name for name in _names(source) | configured)
+
+
+def _names(source: bytes) -> set[str]:
+    """The first part of each string that could be a relative path."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except SyntaxError:
+        return set()
+    texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    return {part for text in texts for part in PurePath(text).parts[:1] if not part.startswith(("/", "."))}
+
+
+def _files(path: Path) -> Iterator[tuple[Path, Path]]:
+    """Each file's place in the bundle, and the file. Hidden ones stay behind."""
+    if os.path.isfile(path):  # noqa: PTH113 (unlike Path's, it allows any text)
+        yield Path(path.name), path
+    elif os.path.isdir(path):  # noqa: PTH112
+        for folder, inner, names in os.walk(path, followlinks=True):
+            inner[:] = [name for name in inner if not name.startswith((".", "__pycache__"))]
+            files = (Path(folder, name) for name in names if not name.startswith("."))
+            yield from ((file.relative_to(path.parent), file) for file in files if file.is_file())

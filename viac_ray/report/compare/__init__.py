@@ -1,0 +1,1 @@
+"""Which runs a report compares, with what, and at which step."""

@@ -1,0 +1,84 @@
+"""Which variant each variant is compared with."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic import TypeAdapter, ValidationError
+
+from viac_ray.errors import UserError, nearest
+from viac_ray.report.compare.variants import Variant, is_number
+from viac_ray.runs import SCOPES, value_of
+from viac_ray.settings import number
+
+Wanted = dict[str, str]
+_NUMBER = TypeAdapter(number(float))
+
+# In order of preference. The last two are how the paper's own grids hold their baseline.
+_NO_IMPROVEMENT: tuple[Wanted, ...] = (
+    {"operator": "none"},
+    {"operator": "expectile", "expectile": "0.5"},
+    {"operator": "expectile_value", "expectile": "0.5"},
+    {"operator": "policy_gradient", "gradient_steps": "0"},
+)
+
+
+def read_baseline(terms: Sequence[str], variants: Sequence[Variant]) -> Wanted:
+    """`--baseline`'s terms, each `name=value`, checked against the variants that exist."""
+    wanted = {}
+    for term in " ".join(terms).replace(",", " ").split():
+        name, _, value = term.partition("=")
+        if not (name and value):
+            raise UserError(f"--baseline is {term!r}. Write a setting and its value, as expectile=0.6.")
+        known = {name for variant in variants for name in (*variant.settings, *variant.shown)}
+        if name not in known:
+            raise UserError(f"--baseline: the runs cannot differ in `{name}`. {nearest(name, known)}".strip())
+        wanted[name] = value
+    if not any(_matches(variant, wanted) for variant in variants):
+        choices = "; ".join(variant.label for variant in variants[:12])
+        raise UserError(f"--baseline {' '.join(terms)} matches no run. The settings include: {choices}.")
+    return wanted
+
+
+def find_baselines(variants: Sequence[Variant], wanted: Wanted) -> dict[Variant, Variant]:
+    """The baseline of each of one task's variants that has one, and is not itself one."""
+    rules = [
+        (rule, [variant for variant in variants if _matches(variant, rule)])
+        for rule in ([wanted] if wanted else _NO_IMPROVEMENT)
+    ]
+
+    def baseline(variant: Variant) -> Variant | None:
+        for rule, matching in rules:
+            if wanted and len(matching) == 1:
+                return matching[0]
+            others = {*SCOPES, *variant.settings} - {"operator", *rule}
+            equal = [other for other in matching if _agree(variant, other, others)]
+            if len(equal) > 1:
+                equal = [other for other in equal if _agree(variant, other, {"operator"})]
+            if len(equal) == 1:
+                return equal[0]
+        return None
+
+    found = {variant: baseline(variant) for variant in variants}
+    return {variant: other for variant, other in found.items() if other and other != variant}
+
+
+def _value(variant: Variant, name: str) -> object:
+    """`...` if the variant has no such setting."""
+    return value_of(variant.settings, name) if name in SCOPES else variant.settings.get(name, ...)
+
+
+def _agree(one: Variant, other: Variant, names: set[str]) -> bool:
+    """On each of these settings that both have."""
+    pairs = ((_value(one, name), _value(other, name)) for name in names)
+    return all(a == b or a is ... or b is ... for a, b in pairs)
+
+
+def _matches(variant: Variant, wanted: Wanted) -> bool:
+    return all(_reads_as(_value(variant, name), text) for name, text in wanted.items())
+
+
+def _reads_as(value: object, text: str) -> bool:
+    if is_number(value):
+        with suppress(ValidationError):
+            return value == _NUMBER.validate_python(text)
+    return str(value).lower() == text.lower()

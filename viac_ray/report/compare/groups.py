@@ -1,0 +1,76 @@
+"""The seeds of one variant on one task, lined up on the steps that they share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from viac_ray.report.compare.variants import Variant
+from viac_ray.storage.results import Curves
+
+RETURN, BIAS = "eval/return_mean", "bias/mean"
+TARGET_GAP, GRADIENT_STEPS = "train/target_gap", "train/gradient_steps"
+FINAL_EVALUATIONS = 5
+
+
+def evaluated_steps(run: Curves) -> np.ndarray:
+    return run.series(RETURN)[0]
+
+
+def last_evaluation(run: Curves) -> int:
+    """-1 if there is none."""
+    return int(evaluated_steps(run).max(initial=-1))
+
+
+def shared_steps(runs: Sequence[Curves]) -> np.ndarray:
+    """The evaluations that all of the runs made. Diverged ones have no say, unless all diverged."""
+    if live := [evaluated_steps(run) for run in runs if run.state != "diverged"]:
+        return reduce(np.intersect1d, live)
+    return reduce(np.union1d, map(evaluated_steps, runs))
+
+
+def values_at(run: Curves, metric: str, steps: np.ndarray) -> np.ndarray:
+    """NaN where the run has no value. After its last row, a diverged run keeps its last value."""
+    own_steps, values = run.series(metric)
+    if not len(values):
+        return np.full(len(steps), np.nan)
+    before = np.searchsorted(own_steps, steps, side="right") - 1
+    known = own_steps[before] == steps
+    if run.state == "diverged":
+        known |= before >= 0
+    return np.where(known, values[before], np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    variant: Variant
+    runs: list[Curves]
+    task_steps: np.ndarray  # Up to the compared step. Every group on a task is scored on the same ones.
+
+    @property
+    def final_steps(self) -> np.ndarray:
+        return self.task_steps[-FINAL_EVALUATIONS:]
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """Its curves go as far as all of its seeds have, so that none drops out along the way."""
+        return np.union1d(shared_steps(self.runs), self.task_steps)
+
+    @cached_property
+    def diverged(self) -> list[Curves]:
+        """The seeds whose final score is carried over from an earlier step."""
+        return [run for run in self.runs if last_evaluation(run) < self.final_steps[-1]]
+
+    @cached_property
+    def returns(self) -> np.ndarray:
+        return self.final(RETURN)
+
+    def curves(self, metric: str) -> np.ndarray:
+        """`[seed, step]`."""
+        return np.array([values_at(run, metric, self.steps) for run in self.runs])
+
+    def final(self, metric: str) -> np.ndarray:
+        """Each seed's mean over the final evaluations; NaN if it logged the metric at none of them."""
+        values = np.array([values_at(run, metric, self.final_steps) for run in self.runs])
+        return np.ma.masked_invalid(values).mean(axis=1).filled(np.nan)

@@ -1,0 +1,103 @@
+"""Decides what is compared with what, at which step, and which runs are left out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from viac_ray.errors import UserError
+from viac_ray.redact import redact
+from viac_ray.report.compare.baselines import Wanted, find_baselines, read_baseline
+from viac_ray.report.compare.groups import Group, last_evaluation, shared_steps
+from viac_ray.report.compare.variants import Variant, name_variants, task_name, variant_id
+from viac_ray.report.stats.intervals import Gain, gain
+from viac_ray.storage.results import Curves
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    name: str
+    step: int
+    groups: dict[Variant, Group]  # Only those with a run that counts.
+    baselines: dict[Variant, Variant]  # As planned: one that has no data yet is not swapped for another.
+
+    def baseline_of(self, variant: Variant) -> Group | None:
+        return self.groups.get(self.baselines[variant]) if variant in self.baselines else None
+
+    @cached_property
+    def gains(self) -> dict[Variant, Gain]:
+        pairs = {
+            v: (group, baseline) for v, group in self.groups.items() if (baseline := self.baseline_of(v))
+        }
+        return {v: gain([a.returns], [b.returns], len(pairs)) for v, (a, b) in pairs.items()}
+
+    @property
+    def runs(self) -> list[Curves]:
+        return [run for group in self.groups.values() for run in group.runs]
+
+
+@dataclass(frozen=True)
+class Study:
+    runs: list[Curves]  # All that were asked for, whether or not they count.
+    tasks: list[Task]
+    at_step: int | None
+
+    @cached_property
+    def variants(self) -> list[Variant]:
+        return sorted({v for task in self.tasks for v in task.groups}, key=lambda v: v.order)
+
+    @cached_property
+    def baselines(self) -> set[Variant]:
+        return {baseline for task in self.tasks for baseline in task.baselines.values()}
+
+    @cached_property
+    def counted(self) -> dict[str, Task]:
+        """The task of each run that counts, by the run's id."""
+        return {run.run.id: task for task in self.tasks for run in task.runs}
+
+
+def plan_study(runs: list[Curves], baseline: Sequence[str] = (), at_step: int | None = None) -> Study:
+    variants = name_variants(run.run.settings for run in runs)
+    ordered = sorted(variants.values(), key=lambda variant: variant.order)
+    wanted = read_baseline(baseline, ordered) if baseline else {}
+    planned: dict[str, dict[Variant, list[Curves]]] = {}
+    for run in sorted(runs, key=lambda run: run.run.seed):
+        settings = run.run.settings
+        planned.setdefault(task_name(settings), {}).setdefault(variants[variant_id(settings)], []).append(run)
+    tasks = [
+        task
+        for name, groups in sorted(planned.items())
+        if (task := _plan_task(redact(name), {v: groups[v] for v in ordered if v in groups}, wanted, at_step))
+    ]
+    if at_step is not None and not tasks:
+        furthest = max(0, *map(last_evaluation, runs))
+        raise UserError(
+            f"--at-step is {at_step:,}, but no evaluation after step 0 can be compared there. "
+            f"The furthest is at step {furthest:,}."
+        )
+    return Study(runs, tasks, at_step)
+
+
+def _plan_task(
+    name: str, planned: dict[Variant, list[Curves]], wanted: Wanted, at_step: int | None
+) -> Task | None:
+    counted = {v: [run for run in runs if _counts(run, at_step)] for v, runs in planned.items()}
+    if not (everyone := [run for runs in counted.values() for run in runs]):
+        return None
+    steps = shared_steps(everyone)
+    steps = steps[steps <= (np.inf if at_step is None else at_step)]
+    # Diverged runs alone cannot show that a task has reached `at_step`.
+    waiting = at_step and all(run.state == "diverged" and last_evaluation(run) < at_step for run in everyone)
+    if waiting or not steps.any():
+        return None
+    groups = {v: Group(v, runs, steps) for v, runs in counted.items() if runs}
+    return Task(name, int(steps[-1]), groups, find_baselines(list(planned), wanted))
+
+
+def _counts(run: Curves, at_step: int | None) -> bool:
+    if run.state == "diverged":
+        return last_evaluation(run) >= 0
+    # It has made every evaluation up to `at_step`. An untrained policy's score says nothing.
+    due = (at_step or 0) // run.run.settings["eval_every"] * run.run.settings["eval_every"]
+    return last_evaluation(run) >= max(due, 1)

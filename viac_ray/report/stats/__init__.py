@@ -1,0 +1,1 @@
+"""Intervals, and aggregates across tasks."""

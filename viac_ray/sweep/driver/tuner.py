@@ -1,0 +1,163 @@
+"""Hands Tune the packs that the queue forms. Tune's own retries and checkpoints stay off."""
+
+import logging
+import os
+import re
+import tempfile
+import traceback
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ray import tune
+from ray.tune.experiment import Experiment, Trial
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import SearchAlgorithm
+
+from viac_ray.redact import redact
+from viac_ray.rllib.algorithms import VITD3
+from viac_ray.sweep.driver.queue import Queue
+from viac_ray.sweep.driver.stopping import Stop
+from viac_ray.sweep.plan.packing import Placement
+from viac_ray.sweep.trial.checkpointing import Job, Recorder
+from viac_ray.sweep.trial.trainables import TRAINABLES, in_sweep
+
+ITERATION_SECONDS = 3.0  # How often a trial reports, and looks for a request to stop.
+_TUNE_SETTINGS = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
+    "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
+}
+_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def run_trials(queue: Queue, job: Job, stop: Stop, on_result: Callable[[dict[str, Any]], None]) -> None:
+    """Returns when the queue is empty and every trial has ended, or after a stop."""
+    # Pending trials are what an autoscaler sees, and what a finished trial's process is reused for.
+    os.environ.update(_TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(max(queue.slots, 2)))
+    # At the end, Tune would warn of each result file that its disabled loggers did not write.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
+    search = _PackSearch(queue, job, stop, on_result)
+    for trainable in TRAINABLES.values():
+        tune.register_trainable(trainable.__name__, in_sweep(trainable))
+    # Tune's own folder holds nothing that outlives the launch, so it need not be shared.
+    with tempfile.TemporaryDirectory(prefix="viac-tune-", ignore_cleanup_errors=True) as scratch:
+        try:
+            tune.Tuner(
+                VITD3.__name__,  # Only a placeholder. Given the class, Tune would register it over ours.
+                tune_config=tune.TuneConfig(search_alg=search, scheduler=_NewestFirst(), reuse_actors=True),
+                run_config=tune.RunConfig(
+                    name="sweep",
+                    storage_path=scratch,
+                    verbose=0,
+                    stop=_Watcher(search),
+                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                ),
+            ).fit()
+        finally:
+            search.collect(everything=True)
+
+
+def trial_config(pack: Placement, job: Job) -> dict[str, Any]:
+    first = pack.members[0].run
+    # Tune reuses a process for any trial with equal resources; the odd bytes keep algorithms apart.
+    memory = pack.memory // 2**20 * 2**20 - list(TRAINABLES).index(first.settings["algorithm"])
+    return {
+        "env": first.settings["env"],
+        "steps": first.steps,
+        "runs": [member.run.settings | {"seed": member.run.seed} for member in pack.members],
+        "num_cpus_for_main_process": pack.cpus,
+        "num_gpus_per_learner": pack.gpus,
+        "custom_resources_for_main_process": {"memory": memory},
+        "min_time_s_per_iteration": min(ITERATION_SECONDS, job.checkpoint_seconds),
+        "callbacks": partial(Recorder, job),
+    }
+
+
+class _PackTrial(Trial):
+    failure: str | None = None
+
+    def handle_error(self, exc: Any = None) -> None:
+        text = (
+            str(exc)
+            if "Traceback" in str(exc) or "File " in str(exc)
+            else "".join(traceback.format_exception(exc))
+        )
+        self.failure = redact(_COLOURS.sub("", text))
+        super().handle_error(exc)
+
+
+class _NewestFirst(FIFOScheduler):
+    """Picks the trial for a freed process. The oldest may have one starting, which Tune would discard."""
+
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        return next((t for t in reversed(tune_controller.get_trials()) if t.status == Trial.PENDING), None)
+
+
+class _Unsaved:
+    """Tune pickles its helpers for `Tuner.restore`. A sweep resumes from its storage instead."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def __deepcopy__(self, memo: dict) -> Any:
+        return self
+
+
+class _PackSearch(_Unsaved, SearchAlgorithm):
+    """Unlike a Searcher, it can give each trial its own algorithm."""
+
+    def __init__(
+        self, queue: Queue, job: Job, stop: Stop, on_result: Callable[[dict[str, Any]], None]
+    ) -> None:
+        self._queue, self._job, self.stop, self.on_result = queue, job, stop, on_result
+        self.active: dict[_PackTrial, Placement] = {}
+
+    def add_configurations(self, experiments: Any) -> None:
+        self._experiment: Experiment = experiments[0]
+
+    def next_trial(self) -> Trial | None:
+        self.collect()
+        if self.stop.requested or (pack := self._queue.take()) is None:
+            return None
+        trial = _PackTrial(
+            TRAINABLES[pack.members[0].run.settings["algorithm"]].__name__,
+            config=trial_config(pack, self._job),
+            storage=self._experiment.spec["storage"],
+            checkpoint_config=self._experiment.spec["checkpoint_config"],
+        )
+        self.active[trial] = pack
+        return trial
+
+    def is_finished(self) -> bool:
+        self.collect()
+        return not self.active and (self.stop.requested or not self._queue)
+
+    def collect(self, everything: bool = False) -> None:
+        for trial in [trial for trial in self.active if everything or trial.is_finished()]:
+            # Tune keeps every trial, and its running means of each metric are most of one's size.
+            trial.run_metadata.metric_analysis.clear()
+            trial.run_metadata.metric_n_steps.clear()
+            with self.stop.on_trouble():
+                self._queue.give_back(
+                    self.active.pop(trial), trial.failure, stopping=everything or self.stop.requested
+                )
+
+
+class _Watcher(_Unsaved, tune.Stopper):
+    """Sees every result. A callback would too, but given one, Tune imports MLflow to count it."""
+
+    def __init__(self, search: _PackSearch) -> None:
+        self._search = search
+
+    def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
+        self._search.on_result(result)
+        return False
+
+    def stop_all(self) -> bool:
+        """Trials stop by themselves, after a checkpoint. This ends those that never started, or hang."""
+        stop = self._search.stop
+        return stop.requested and (
+            stop.overdue or all(t.status != Trial.RUNNING for t in self._search.active)
+        )

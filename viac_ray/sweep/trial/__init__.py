@@ -1,0 +1,1 @@
+"""What runs inside one of a sweep's Tune trials."""

@@ -1,0 +1,170 @@
+"""Inside a trial: the RLlib callback that restores a pack from storage and commits its progress."""
+
+import socket
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+from viac_ray.agents.replay import Replay
+from viac_ray.errors import StorageError, UserError
+from viac_ray.provenance import user_code
+from viac_ray.provenance.versions import VersionMismatch, current_versions, describe_changes, version_problem
+from viac_ray.redact import redact
+from viac_ray.storage.files import Damaged, Folder
+from viac_ray.storage.lease import Superseded, check_held, latest_holder
+from viac_ray.storage.logs import LogWriter
+from viac_ray.storage.run_folder import Arrays, Checkpoint, Row, State
+from viac_ray.storage.run_writer import RunWriter
+from viac_ray.storage.sweep_folder import SweepFolder
+from viac_ray.training.pack import Pack
+
+
+class Repack(Exception):
+    """The runs' checkpoints are not where the driver thought. It forms their packs anew."""
+
+
+@dataclass(frozen=True)
+class Job:
+    storage: Folder
+    name: str
+    launch: int
+    checkpoint_seconds: float
+    code: dict[str, dict[str, str]]
+    versions: dict[str, str]
+
+
+class Recorder(RLlibCallback):
+    def __init__(self, job: Job) -> None:
+        super().__init__()
+        self._job, self._sweep = job, SweepFolder(job.storage, job.name)
+        self.begun = False
+
+    def begin(self, pack: Pack) -> None:
+        self.begun = True
+        self._check_launch()
+        if problem := version_problem(self._job.versions):
+            raise VersionMismatch(f"Node {socket.gethostname()}: {problem.removesuffix('.')}")
+        for key, now in user_code.fingerprints(pack.runs[:1]).items():
+            if changed := user_code.changed_modules(self._job.code[key], now):
+                raise UserError(f"{', '.join(changed)} changed after the sweep was launched")
+        self._writers = dict(
+            enumerate(self._sweep.map(lambda run: RunWriter(self._sweep.run(run)), pack.runs))
+        )
+        if len({writer.commit.position for writer in self._writers.values()}) > 1:
+            raise Repack("the runs' checkpoints are at different steps")
+        self._sweep.map(lambda writer: self._claim(writer, pack.engine.device.type), self._writers.values())
+        if self._writers[0].commit.checkpoints:
+            self._restore(pack)
+        self._rows: list[list[Row]] = [[] for _ in pack.runs]
+        self._committed_at = time.monotonic()
+
+    def on_train_result(self, *, algorithm: Any, result: dict[str, Any], **kwargs: Any) -> None:
+        pack: Pack = algorithm.pack
+        for rows, new in zip(self._rows, algorithm.new_rows, strict=True):
+            rows += new
+        self._check_launch()
+        stopping = self._sweep.stop_requested(self._job.launch)
+        due = (
+            pack.finished or stopping or time.monotonic() - self._committed_at >= self._job.checkpoint_seconds
+        )
+        if due:
+            pack.end_diverged_runs()
+        state: State = "finished" if pack.finished else "stopped" if stopping else "running"
+        indices = [index for index in self._writers if due or index in pack.endings]
+        committed = dict(self._sweep.map(lambda index: self._commit(pack, index, state), indices))
+        if due:
+            self._committed_at = time.monotonic()
+        # The driver needs little, and Tune copies and flattens all that it is sent.
+        live = [(run.id, result["runs"][str(index)]) for index, run in enumerate(pack.runs)]
+        result["progress"] = [
+            (id, own["state"], own.get("eval/return_mean"), committed.get(id)) for id, own in live
+        ]
+        result.update(runs={}, config={}, done=pack.finished or stopping or not self._writers)
+
+    def _commit(self, pack: Pack, index: int, state: State) -> tuple[str, int]:
+        """Returns the run's id, and the step of its last committed row."""
+        writer, rows = self._writers[index], self._rows[index]
+        notes = self._notes(pack, index, writer)
+        if ending := pack.endings.get(index):
+            cause = redact(f"step {pack.step:,}: {ending.fault.cause}")
+            writer.record(rows, state=ending.state, error=cause, notes=notes)
+            LogWriter(writer.run.folder, writer.number).append(f"{cause}\n{ending.fault.traceback}")
+            del self._writers[index]
+        else:
+            writer.record(rows, pack.snapshot(index), state=state, notes=notes)
+        rows.clear()
+        return pack.runs[index].id, writer.commit.last_row_step
+
+    def _check_launch(self) -> None:
+        check_held(self._sweep.lease, self._job.launch)
+        # Ray takes a few seconds to end the trials of a driver that was killed.
+        with suppress(StorageError):  # On NFS, a heartbeat can replace the record while we read it.
+            if (holder := latest_holder(self._sweep.lease)) and holder.known_alive() is False:
+                raise Superseded(f"launch {holder.number} has ended")
+
+    def _claim(self, writer: RunWriter, device: str) -> None:
+        commit, now = writer.commit, current_versions() | {"device": device}
+        versions, notes = commit.versions, commit.notes
+        if not versions or (change := describe_changes(versions[-1], now)):
+            notes = [*notes, f"from step {commit.step:,}: {change}"] if versions else notes
+            versions = [*versions, now | {"from_step": commit.step}]
+        writer.record(
+            launch=self._job.launch,
+            attempt=commit.attempt + 1,
+            state="running",
+            error=None,
+            host=socket.gethostname(),
+            versions=versions,
+            notes=notes,
+        )
+
+    def _restore(self, pack: Pack) -> None:
+        states = []
+        for index, writer in self._writers.items():
+            try:
+                states.append(_load(writer, pack.engine.replay, index))
+            except Damaged as damage:
+                _fall_back(writer, damage)
+        if len(states) < len(pack.runs):
+            raise Repack("a checkpoint was damaged")
+        pack.restore(self._writers[0].commit.step, states)
+
+    def _notes(self, pack: Pack, index: int, writer: RunWriter) -> list[str]:
+        note = "its environment does not replay from a seed, so resuming restarted an episode"
+        restarted = pack.episodes.restarts[index] and note not in writer.commit.notes
+        return [*writer.commit.notes, note] if restarted else writer.commit.notes
+
+
+def _load(writer: RunWriter, replay: Replay, index: int) -> Arrays:
+    """Fills the run's replay and returns its state. A row left unfilled would be trained on, unnoticed."""
+    checkpoint = writer.commit.checkpoints[0]
+    filled = max(checkpoint["step"] - replay.capacity, 0)
+    for segment in writer.run.segments(checkpoint):
+        replay.write(index, segment["start"], writer.run.arrays(segment)["transitions"])
+        filled = segment["stop"] if segment["start"] <= filled <= segment["stop"] else filled
+    if filled != checkpoint["step"]:
+        raise UserError(f"{writer.run.folder} has no replay from step {filled:,}. Was it pruned?")
+    return writer.run.arrays(checkpoint["state"])
+
+
+def _fall_back(writer: RunWriter, damage: Damaged) -> None:
+    commit = writer.commit
+    older = commit.checkpoints[1:]
+    if older and not _is_whole(writer, older[0]):
+        writer.record(state="failed", error=writer.run.advise(damage))
+    else:
+        remedy = "the one before was used" if older else "the run started over"
+        note = f"the checkpoint at step {commit.step:,} was damaged, so {remedy}"
+        writer.record(state="pending", checkpoints=older, notes=[*commit.notes, note])
+
+
+def _is_whole(writer: RunWriter, checkpoint: Checkpoint) -> bool:
+    try:
+        for file in writer.run.files(checkpoint):
+            writer.run.read(file)
+    except Damaged:
+        return False
+    return True

@@ -1,0 +1,141 @@
+"""A CUDA graph's counterpart on the CPU: a function's kernels, recorded once and replayed on fixed memory.
+
+A replay skips Python, autograd, views and allocation, a large share of an update's time. And since it
+refuses what a CUDA graph cannot hold, it shows without a GPU that an update is safe to capture.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tag, Tensor, UntypedStorage
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from viac_ray.training.capture.guard import Function, ReplayMismatch
+from viac_ray.training.capture.kernels import bind
+
+_UNSAFE_TAGS = {
+    Tag.data_dependent_output: "reads a tensor on the host, as .item() and `if tensor` do",
+    Tag.dynamic_output_shape: "has a shape that depends on the data; use torch.where",
+    Tag.nondeterministic_seeded: "draws from torch's global generator; use the operator's own noise",
+}
+
+
+@dataclass(eq=False)
+class _Block:
+    """The memory of a tensor that the function makes, and the last call that needs it."""
+
+    size: int
+    last_call: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Temporary:
+    block: _Block
+    dtype: torch.dtype
+    layout: tuple[int, tuple[int, ...], tuple[int, ...]]  # Offset, shape and strides.
+
+
+class TapeRecorder:
+    """Its recordings share their scratch memory, as only one runs at a time."""
+
+    def __init__(self) -> None:
+        self._scratch: dict[int, list[UntypedStorage]] = defaultdict(list)
+
+    def __call__(self, function: Function) -> Function:
+        with _Tape() as tape:
+            function()
+        free = defaultdict(list, {size: list(storages) for size, storages in self._scratch.items()})
+        held: dict[_Block, UntypedStorage] = {}
+
+        def place(temporary: _Temporary) -> Tensor:
+            block = temporary.block
+            if block not in held:
+                if not free[block.size]:
+                    free[block.size].append(UntypedStorage(block.size))
+                    self._scratch[block.size] += free[block.size]
+                held[block] = free[block.size].pop()  # The last one freed, which is still in the cache.
+            return torch.empty(0, dtype=temporary.dtype).set_(held[block], *temporary.layout)
+
+        program = []
+        for index, (kernel, *inputs, outputs) in enumerate(tape.calls):
+            args, kwargs = tree_map_only(_Temporary, place, inputs)
+            if spent := _overwritable(index, kernel, inputs, outputs):
+                held[outputs[0].block] = held.pop(spent)
+            program += bind(kernel, args, kwargs, [place(each) for each in outputs])
+            for block in [block for block in held if block.last_call == index]:
+                free[block.size].append(held.pop(block))
+
+        @torch.inference_mode()
+        @np.errstate(all="ignore")  # As torch does. A diverged run is found by its weights.
+        def replay() -> None:
+            for call in program:
+                call()
+
+        return replay
+
+
+class _Tape(TorchDispatchMode):
+    """Notes each call without holding on to temporaries, so recording needs no more memory than running."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[tuple] = []
+        self._blocks: WeakKeyDictionary[UntypedStorage, _Block] = WeakKeyDictionary()
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Or torch imports its compiler, which takes seconds.
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if problem := _problem(func, args):
+            raise ReplayMismatch(f"{func} cannot be captured: it {problem}")
+        noted = tree_map_only(Tensor, self._note, (args, kwargs or {}))
+        outputs = func(*args, **(kwargs or {}))
+        given = [each.untyped_storage() for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        made = [
+            each
+            for each in tree_leaves(outputs)
+            if isinstance(each, Tensor) and not any(each.untyped_storage() is storage for storage in given)
+        ]
+        for tensor in made:
+            self._blocks[tensor.untyped_storage()] = _Block(
+                tensor.untyped_storage().nbytes(), len(self.calls)
+            )
+        if made or (func._schema.is_mutable and Tag.inplace_view not in func.tags):
+            self.calls.append((func, *noted, [self._note(tensor) for tensor in made]))
+        return outputs
+
+    def _note(self, tensor: Tensor) -> Tensor | _Temporary:
+        if (block := self._blocks.get(tensor.untyped_storage())) is None:
+            return tensor.detach()
+        block.last_call = len(self.calls)
+        return _Temporary(block, tensor.dtype, (int(tensor.storage_offset()), tensor.shape, tensor.stride()))
+
+
+def _overwritable(index: int, kernel: Any, inputs: Any, outputs: list[_Temporary]) -> _Block | None:
+    """An input's memory that can take the result: it is in the cache, and a sum into it needs no copy."""
+    given = [each for each in tree_leaves(inputs) if isinstance(each, _Temporary)]
+    if kernel is torch.ops.aten.baddbmm.default:
+        candidates = [each for each in inputs[0][:1] if isinstance(each, _Temporary)]
+    else:
+        candidates = given if Tag.pointwise in kernel.tags else []
+    for block in (each.block for each in candidates if len(outputs) == 1):
+        uses = [(each.dtype, each.layout) for each in given if each.block is block]
+        fits = block.size == outputs[0].block.size and uses == [(outputs[0].dtype, outputs[0].layout)]
+        if fits and block.last_call == index:
+            return block
+    return None
+
+
+def _problem(kernel: Any, args: Any) -> str | None:
+    aten = torch.ops.aten
+    if kernel is aten.lift_fresh.default and args[0].dim():
+        return "copies data from the host; make the tensor in setup()"
+    if kernel is aten.index.Tensor and all(i is None or i.dtype != torch.bool for i in args[1]):
+        return None
+    return next((problem for tag, problem in _UNSAFE_TAGS.items() if tag in kernel.tags), None)

@@ -1,0 +1,177 @@
+"""An agent and its replay on a device, behind NumPy arrays. Each call replays a recorded graph."""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from viac_ray.agents.agent import Agent
+from viac_ray.agents.networks.policies import Shape
+from viac_ray.agents.noise import Noise
+from viac_ray.agents.replay import Replay
+from viac_ray.agents.sac import SACAgent
+from viac_ray.agents.td3 import TD3Agent
+from viac_ray.agents.td7 import TD7Agent
+from viac_ray.runs import Run, value_of
+from viac_ray.settings import OPERATORS
+from viac_ray.training.capture.guard import Function, Recorder, ReplayMismatch, capture, record_cuda_graph
+from viac_ray.training.capture.tape import TapeRecorder
+
+AGENTS: dict[str, Callable[..., Agent]] = {"td3": TD3Agent, "sac": SACAgent, "td7": TD7Agent}
+
+
+def build_agent(
+    runs: Sequence[Run], obs_size: int, low: tuple[float, ...], high: tuple[float, ...], device: str = "cpu"
+) -> Agent:
+    settings = runs[0].settings
+    shape = Shape(obs_size, low, high, (settings["hidden_size"],) * settings["hidden_layers"])
+    return AGENTS[settings["algorithm"]](runs, shape, torch.device(device))
+
+
+def _attributes(operator: nn.Module) -> dict[str, object]:
+    """A replay runs no Python, so an assignment would happen once, and the guard might not see it matter."""
+    return vars(operator) | dict(operator.named_buffers())
+
+
+class _Inlet:
+    """An array on the host and its twin at a fixed address on the device. On a CPU they are one."""
+
+    def __init__(self, device: torch.device, *shape: int) -> None:
+        self._host = torch.zeros(shape, pin_memory=device.type == "cuda")
+        self.array, self.tensor = self._host.numpy(), self._host.to(device)
+
+    def send(self) -> Tensor:
+        """Does not wait. The array may be refilled once any later result has been fetched."""
+        return self.tensor.copy_(self._host, non_blocking=True)
+
+
+class Engine:
+    def __init__(self, agent: Agent) -> None:
+        self.agent, self.device = agent, agent.updates.device
+        self.updates = 0
+        settings, shape, runs = agent.settings, agent.shape, len(agent.runs)
+        capacity = min(settings.buffer_size, agent.runs[0].steps or settings.buffer_size)
+        self.replay = Replay(runs, capacity, shape.obs_size, shape.action_size, self.device)
+        # A CPU can do without replays, so there a user's operator is not held to the rules of capture.
+        on_cpu = TapeRecorder() if settings.operator in OPERATORS else None
+        self.record: Recorder | None = record_cuda_graph if self.device.type == "cuda" else on_cpu
+        self._graphs: dict[Hashable, Function] = {}
+        seeds = [run.seed for run in agent.runs]
+
+        self._transitions = _Inlet(self.device, runs, self.replay.rows.shape[-1])
+        self.transitions = self._transitions.array
+        self._obs = _Inlet(self.device, runs, 1, shape.obs_size)
+        self._action = torch.zeros(runs, 1, shape.action_size, device=self.device)
+        self._acting_noise = Noise(seeds, self.replay.clock)
+
+        episodes = settings.eval_episodes + agent.stochastic
+        self._evaluation_obs = _Inlet(self.device, runs, episodes, shape.obs_size)
+        self._action_and_bonus = torch.zeros(runs, episodes, shape.action_size + 1, device=self.device)
+        self._evaluation_clock = torch.zeros_like(self.replay.clock)
+        self._evaluation_noise = Noise(seeds, self._evaluation_clock)
+        self._sampled = (
+            torch.arange(episodes, device=self.device)[:, None] >= settings.eval_episodes
+        ).float()
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        """Training actions, `[run, action]`. Fetching them is a step's only wait for the device."""
+        self._obs.array[:, 0] = obs
+        self._obs.send()
+        learning = self.replay.steps >= self.agent.settings.learning_starts
+        self._run(("act", learning), self._explore if learning else self._act_at_random)
+        return self._action.cpu().numpy()[:, 0]
+
+    def store(self) -> None:
+        """Adds `transitions` to the replay."""
+        self.replay.add(self._transitions.send())
+
+    def update(self) -> None:
+        agent, phase = self.agent, self.agent.phase(self.updates + 1)
+        self._run(
+            phase, lambda: agent.update(self.replay.sample(agent.noise, agent.settings.batch_size), phase)
+        )
+        self.updates += 1
+
+    def evaluation_action(self, obs: np.ndarray, clock: int) -> tuple[np.ndarray, np.ndarray]:
+        """Actions and entropy bonuses for `[run, episode, obs]`. `clock` picks the sampling noise."""
+        self._evaluation_obs.array[:] = obs
+        self._evaluation_obs.send()
+        self._evaluation_clock.fill_(clock)
+        self._run("evaluate", self._evaluate)
+        result = self._action_and_bonus.cpu().numpy().copy()
+        return result[..., :-1], result[..., -1]
+
+    @torch.no_grad()
+    def estimate(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+        """The mean of the live critics, `[run, batch]`."""
+        q = self.agent.q(torch.tensor(obs, device=self.device))
+        return q(torch.tensor(action, device=self.device)).mean(1).cpu().numpy()
+
+    def finite_runs(self) -> np.ndarray:
+        state = self.agent.state_dict().values()
+        finite = [each.reshape(len(each), -1).isfinite().all(1) for each in state]
+        return torch.stack(finite).all(0).cpu().numpy()
+
+    def state(self, run: int) -> dict[str, np.ndarray]:
+        return {name: tensor[run].cpu().numpy().copy() for name, tensor in self.agent.state_dict().items()}
+
+    def restore(self, states: Sequence[dict[str, np.ndarray]], steps: int) -> None:
+        """In place, as graphs hold the addresses. The replay's rows are written separately."""
+        stacked = {name: torch.from_numpy(np.stack([state[name] for state in states])) for name in states[0]}
+        self.agent.load_state_dict(stacked)
+        self.updates = int(self.agent.updates[0])
+        self.replay.set_steps(steps)
+
+    @contextmanager
+    def arithmetic(self) -> Iterator[None]:
+        """Keeps the caller's torch settings, and the machine's core count, out of the results."""
+        matmul = torch.backends.cuda.matmul
+        threads, precision = torch.get_num_threads(), matmul.fp32_precision
+        torch.set_num_threads(1)
+        matmul.fp32_precision = (
+            "tf32" if value_of(vars(self.agent.settings), "precision") == "tf32" else "ieee"
+        )
+        try:
+            with torch.enable_grad():
+                yield
+        finally:
+            torch.set_num_threads(threads)
+            matmul.fp32_precision = precision
+
+    def _run(self, key: Hashable, function: Function) -> None:
+        if self.record is None:
+            function()
+            return
+        if key not in self._graphs:
+            outputs = {"action": self._action, "evaluation action": self._action_and_bonus}
+            before = _attributes(self.agent.operator)
+            self._graphs[key] = capture(function, self.agent.state_dict() | outputs, self.record)
+            for name, value in _attributes(self.agent.operator).items():
+                if name not in before or before[name] is not value:
+                    raise ReplayMismatch(
+                        f"the operator assigns to `self.{name}`; change a self.state() in place"
+                    )
+        self._graphs[key]()
+
+    @torch.no_grad()
+    def _act_at_random(self) -> None:
+        self._action.copy_(
+            self.agent.policy.to_bounds(self._acting_noise.uniform("act", *self._action.shape[1:]))
+        )
+
+    @torch.no_grad()
+    def _explore(self) -> None:
+        z = self._acting_noise.normal("act", *self._action.shape[1:])
+        self._action.copy_(self.agent.explore(self._obs.tensor, z))
+
+    @torch.no_grad()
+    def _evaluate(self) -> None:
+        action, bonus = self._action_and_bonus[..., :-1], self._action_and_bonus[..., -1]
+        z = torch.zeros_like(action)
+        if self.agent.stochastic:
+            z = self._evaluation_noise.normal("evaluate", 1, action.shape[-1]) * self._sampled
+        chosen, earned = self.agent.evaluation_action(self._evaluation_obs.tensor, z)
+        action.copy_(chosen)
+        bonus.copy_(earned)
