@@ -61,6 +61,8 @@ class Commit:
     latest_return: float | None = None
     versions: list[dict[str, Any]] = field(default_factory=list)  # Each change, with its `from_step`.
     notes: list[str] = field(default_factory=list)
+    # The hash of each of the user's files that the environment read, or None for one that it wrote.
+    files: dict[str, str | None] = field(default_factory=dict)
 
     @property
     def step(self) -> int:
@@ -127,5 +129,13 @@ class RunFolder:
         """The weights and bounds needed to act at the commit's checkpoint, as a safetensors file."""
         state = self.arrays(commit.checkpoints[0]["state"])
         policy = {k.removeprefix(POLICY_PREFIX): v for k, v in state.items() if k.startswith(POLICY_PREFIX)}
-        about = {"format": FORMAT, "settings": run.settings, "seed": run.seed, "step": commit.step}
+        about = {
+            "format": FORMAT,
+            "id": run.id,
+            "settings": run.settings,
+            "seed": run.seed,
+            "step": commit.step,
+        }
+        if "episode.carried" in state:
+            about["carried"] = state["episode.carried"].tobytes().decode()
         return safetensors.numpy.save(policy, {key: json.dumps(value) for key, value in about.items()})
