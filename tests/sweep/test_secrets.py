@@ -1,0 +1,79 @@
+"""A secret in `env_config` stays in the launch's own record."""
+
+import copy
+
+import pytest
+
+from viac_ray import redact as redacting
+from viac_ray.redact import redact, remember_secrets, without_secrets
+
+SECRET = "hunter2-Zq81xw"
+
+
+@pytest.fixture(autouse=True)
+def nothing_remembered(monkeypatch):
+    monkeypatch.setattr(redacting, "_remembered", set())
+
+
+def shown(config):
+    return without_secrets({"env": "x", "env_config": config})["env_config"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("api_key", "apiKey", "APIKEY", "X-API-Key", "api_key_2", "openai_key", "key", "private_key"),
+        *("password", "db_passwd", "dbpassword", "password_prod", "pwd", "token", "HF_TOKEN", "accessToken"),
+        *("secret", "aws_secret_access_key", "credentials", "Authorization", "auth", "Cookie"),
+    ],
+)
+def test_a_secret_is_known_by_its_key_at_any_depth(name):
+    config = {name: SECRET, "servers": [{"port": 80, "login": {name: SECRET}}]}
+    before = copy.deepcopy(config)
+    assert shown(config) == {name: "***", "servers": [{"port": 80, "login": {name: "***"}}]}
+    assert config == before
+
+
+def test_ordinary_settings_are_kept():
+    config = {
+        "keyframe": "standing_01",
+        "max_tokens": 512,
+        "key_points": ["left_hand1"],
+        "monkey": "capuchin",
+    }
+    config |= {
+        "obs_key": "observation",
+        "secret_rooms": 3,
+        "use_token": True,
+        "token": None,
+        "compass": "north",
+    }
+    config |= {"token_file": "keys/token.txt", "eos_token": "</s>", "author": "someone", "bypass": 1}
+    config |= {"url": "http://host:80/a?b=1", "tokenizer": "gpt2-large", "items": ["key", "door"]}
+    assert shown(config) == config
+    assert without_secrets({"env": "x"}) == {"env": "x"}
+
+
+@pytest.mark.parametrize(
+    ("value", "masked"),
+    [
+        (f"postgres://me:{SECRET}@db/x", "postgres://me:***@db/x"),
+        (f"https://host/x?a=1&api_key={SECRET}", "https://host/x?a=1&api_key=***"),
+        (f"host=db password={SECRET} port=1", "host=db password=*** port=1"),
+        ([f"Authorization: Bearer {SECRET}"], ["Authorization: ***"]),
+        ([["Authorization", f"Bearer {SECRET}"]], [["Authorization", "***"]]),
+        ({"credentials": {"user": "me", "code": SECRET}}, {"credentials": "***"}),
+        ({"token": SECRET, "url": f"http://host/{SECRET}"}, {"token": "***", "url": "http://host/***"}),
+    ],
+)
+def test_a_secret_inside_a_value_is_masked_there_and_in_any_text(value, masked):
+    assert shown({"server": value}) == shown({"server": masked}) == {"server": masked}
+    remember_secrets({"server": value})
+    assert redact(f"Logging in with {SECRET}.") == "Logging in with ***."
+
+
+@pytest.mark.parametrize("secret", ["it's \\ caf\xe9", "first-line\nsecond-line", 12345678, "abcd"])
+def test_a_secret_is_masked_however_it_is_printed(secret):
+    remember_secrets({"password": secret})
+    for text in (str(secret), repr(secret), *str(secret).splitlines()):
+        assert redact(f"step 1: {text}").replace("'", "").replace('"', "") == "step 1: ***"
