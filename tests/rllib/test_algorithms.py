@@ -11,6 +11,7 @@ from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.sac import SAC
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModule
+from ray.rllib.env.env_context import EnvContext
 from ray.tune.schedulers import ASHAScheduler
 
 import viac_ray
@@ -26,6 +27,7 @@ from viac_ray import (
     VITD3Config,
     VITD7Config,
 )
+from viac_ray.envs.make import load_task
 from viac_ray.envs.seeds import episode_seed
 
 RETURN = "evaluation/env_runners/episode_return_mean"
@@ -159,6 +161,7 @@ class EpisodeWatcher(RLlibCallback):
         (lambda c: c.update_from_dict({"expectlie": 0.9}), "Did you mean `expectile`"),
         (lambda c: c.training(expectile=-1), "`expectile` is -1"),
         (lambda c: c.training(buffer_size=-1), "`buffer_size` is -1"),
+        (lambda c: c.training(hang_seconds=0), "`hang_seconds` is 0"),
         (lambda c: c.training(samples=3), "No run uses `samples`"),
         (lambda c: c.pack([{"seed": 0}, {"seed": 1, "gamma": 0.9}]), "A pack needs"),
         (lambda c: c.learners(num_gpus_per_learner=2), "num_gpus_per_learner"),
@@ -212,6 +215,33 @@ def test_runs_without_a_seed_differ_and_keep_their_seed(tmp_path):
     one, other = (small().debugging(seed=None).build_algo() for _ in range(2))
     assert one.pack.runs[0].seed != other.pack.runs[0].seed
     assert VISAC.from_checkpoint(one.save_to_path(tmp_path)).pack.runs == one.pack.runs
+
+
+def test_a_subclass_can_hand_over_runs_that_are_not_in_the_config():
+    (run,) = small().resolve_runs(0)
+
+    class Handed(VISAC):
+        def _runs_and_task(self):
+            return [run], load_task(run.settings)
+
+    config = {"num_gpus_per_learner": 0}
+    assert Handed.default_resource_request(config).required_resources == {"CPU": 1}
+    algo = Handed(config)
+    assert algo.reset_config(config)
+    assert algo.train()["evaluation"] == small().build_algo().train()["evaluation"]
+    with pytest.raises(ValueError, match="`env` is missing"):
+        VISAC(config)
+
+
+class InContext(toys.Reach):
+    def __init__(self, context):
+        assert isinstance(context, EnvContext) and (context.worker_index, context.vector_index) == (0, 0)
+        super().__init__(**context)
+
+
+def test_an_environment_class_gets_an_env_context():
+    config = small(env=InContext).environment(env_config={"delay": 0.0}).training(max_episode_steps=20)
+    assert config.build_algo().train()["timesteps_total"] == 30
 
 
 def test_a_failing_lone_run_raises():

@@ -6,6 +6,7 @@ import math
 import secrets
 from collections.abc import Collection
 from dataclasses import asdict
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, ClassVar
@@ -25,14 +26,17 @@ from ray.tune import Checkpoint, PlacementGroupFactory
 from ray.tune.registry import ENV_CREATOR, _global_registry
 
 from viac_ray.envs.episodes import Ending
-from viac_ray.envs.make import load_task
+from viac_ray.envs.make import Task, load_task
 from viac_ray.envs.seeds import episode_seed
 from viac_ray.errors import UserError
 from viac_ray.rllib import configs
 from viac_ray.rllib.callbacks import refuse_unsupported_hooks
+from viac_ray.rllib.env_context import create_in_context
 from viac_ray.rllib.module import PackModule
 from viac_ray.rllib.results import evaluation_result, training_result
+from viac_ray.runs import Run
 from viac_ray.storage.run_folder import Row
+from viac_ray.training.engine import Engine
 from viac_ray.training.pack import Pack
 
 logger = logging.getLogger(__name__)
@@ -67,20 +71,11 @@ class PackAlgorithm(Algorithm):
     def setup(self, config: Any) -> None:
         # Algorithm.setup would build env runners, connectors and an episode buffer, and start Ray.
         config = self.config
-        # Without a seed, trials must differ from each other, and a restored one must keep its own.
-        drawn = episode_seed(0, self.trial_id) if self._trial_info else secrets.randbits(32)
-        runs = config.resolve_runs(drawn)
-        if config.seed is None:
-            config["seed"] = drawn
         logging.getLogger("ray.rllib").setLevel(config.log_level or "WARN")
         self.callbacks = [callback() for callback in force_list(config.callbacks_class)]
         refuse_unsupported_hooks(self.callbacks)
 
-        env = config.env
-        own_creator = not isinstance(env, str) or _global_registry.contains(ENV_CREATOR, env)
-        task = load_task(
-            runs[0].settings, self._get_env_id_and_creator(env, config)[1] if own_creator else None
-        )
+        runs, task = self._runs_and_task()
         spec = RLModuleSpec(
             module_class=PackModule,
             observation_space=Box(-np.inf, np.inf, (task.obs_size,), np.float32),
@@ -90,13 +85,30 @@ class PackAlgorithm(Algorithm):
         self.env_runner_group = None
         self._set_up_metrics()
         self.learner_group = config.build_learner_group(rl_module_spec=spec)
-        self.pack = Pack(
-            self.learner_group._learner.engine, task, max(int(config.num_cpus_for_main_process) - 1, 0)
-        )
+        self.pack = self._make_pack(self.learner_group._learner.engine, task)
         self.pack.before_evaluation = lambda: self._call_back("evaluate_start", metrics_logger=self.metrics)
         self.new_rows = [[] for _ in runs]
         self._latest_rows: list[Row | None] = [None for _ in runs]
         self._call_back("algorithm_init", metrics_logger=self.metrics)
+
+    def _runs_and_task(self) -> tuple[list[Run], Task]:
+        """What to train, and on what. Nothing else in this class reads the config's run settings."""
+        config, env = self.config, self.config.env
+        # Without a seed, trials must differ from each other, and a restored one must keep its own.
+        drawn = episode_seed(0, self.trial_id) if self._trial_info else secrets.randbits(32)
+        runs = config.resolve_runs(drawn)
+        if config.seed is None:
+            config["seed"] = drawn
+        if isinstance(env, str):
+            env = (
+                _global_registry.get(ENV_CREATOR, env)
+                if _global_registry.contains(ENV_CREATOR, env)
+                else None
+            )
+        return runs, load_task(runs[0].settings, env and partial(create_in_context, env))
+
+    def _make_pack(self, engine: Engine, task: Task) -> Pack:
+        return Pack(engine, task, max(int(self.config.num_cpus_for_main_process) - 1, 0))
 
     def train(self) -> dict[str, Any]:
         result = super().train()
@@ -182,9 +194,9 @@ class PackAlgorithm(Algorithm):
                 raise UserError(
                     "The checkpoint has another number of runs, `buffer_size`, or more than `steps`."
                 )
-            self.pack.restore(step, saved["arrays"], saved["endings"])
             for run, transitions in enumerate(saved["replay"]):
                 replay.write(run, step - len(transitions), transitions)
+            self.pack.restore(step, saved["arrays"], saved["endings"])  # It reads the replay.
             self._latest_rows = saved["latest_rows"]
 
     def get_checkpointable_components(self) -> list:

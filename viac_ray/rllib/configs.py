@@ -15,7 +15,7 @@ from viac_ray.rllib.callbacks import HOOKS
 from viac_ray.rllib.learner import PackLearner
 from viac_ray.rllib.module import PackModule
 from viac_ray.runs import SCOPES, Run, operator_settings, resolve, unused_setting, validate
-from viac_ray.settings import OPERATORS, Budget, Declared, RunSettings
+from viac_ray.settings import HANG_SECONDS, OPERATORS, Budget, Declared, RunSettings, SweepSettings
 
 ALIASES = {
     "tau": "polyak",
@@ -26,7 +26,7 @@ ALIASES = {
     "evaluation_duration": "eval_episodes",
 }
 _HONOURED = {
-    *("env", "seed", "steps", "runs", "given"),
+    *("env", "seed", "steps", "runs", "given", "hang_seconds"),
     *("log_level", "log_sys_usage", "callbacks", "placement_strategy"),
     *("min_sample_timesteps_per_iteration", "min_time_s_per_iteration", "stats_cls_lookup"),
     *("num_cpus_for_main_process", "num_gpus_per_learner", "custom_resources_for_main_process"),
@@ -64,6 +64,7 @@ class PackConfig(AlgorithmConfig):
                     setattr(self, name, deepcopy(declared.default) if default is None else default)
         self.operator = "expectile" if self.value_improved else "none"
         self.steps: int | None = None
+        self.hang_seconds = HANG_SECONDS
         self.runs: list[dict[str, Any]] = [{}]
         self.replay_buffer_config: dict[str, Any] = {}
         self.num_gpus_per_learner: Any = "auto"
@@ -90,17 +91,24 @@ class PackConfig(AlgorithmConfig):
         return self
 
     def validate(self) -> None:
-        self.resolve_runs(0)
+        """Raises a ValueError for a bad setting or option. As in RLlib, `env` may be set later."""
+        self._runs_on("", 0)
+        self.checked_hang_seconds()
+
+    def checked_hang_seconds(self) -> float:
+        return validate(SweepSettings, {"name": "", "hang_seconds": self.hang_seconds}).hang_seconds
 
     def resolve_runs(self, default_seed: int) -> list[Run]:
+        if self.env is None:
+            raise UserError("`env` is missing. Call config.environment('walker-walk').")
+        return self._runs_on(self.env if isinstance(self.env, str) else self.env.__name__, default_seed)
+
+    def _runs_on(self, env: str, default_seed: int) -> list[Run]:
         default, current = type(self)._named_config()().to_dict(), self.to_dict()
         changed = {k: v for k, v in current.items() if k not in _HONOURED and default.get(k, ...) != v}
         changed |= {name: getattr(self, name) for name in self.given}
         if changed.get("evaluation_interval") == 1 and self.iteration_ends_at_rows:
             del changed["evaluation_interval"]
-        if self.env is None:
-            raise UserError("`env` is missing. Call config.environment('walker-walk').")
-        env = self.env if isinstance(self.env, str) else self.env.__name__
         common = {"env": env, "algorithm": self.algorithm, "operator": self.operator} | changed
         steps = None if self.steps is None else validate(Budget, {"steps": self.steps}).steps
         runs = []
