@@ -17,9 +17,8 @@ from viac_ray.agents.noise import Noise
 from viac_ray.agents.operators import operator_class
 from viac_ray.agents.replay import Batch
 from viac_ray.errors import UserError
+from viac_ray.metrics import LOGGED_BY_THE_LOOP, TRAIN
 from viac_ray.runs import Run
-
-_LOGGED_BY_THE_LOOP = ("gradient_steps", "episode_return", "physics_errors", "restarts")
 
 
 class Phase(NamedTuple):
@@ -46,10 +45,11 @@ class Agent(nn.Module, ABC):
         self.noise = Noise([run.seed for run in runs], self.updates)
         self.build()
         operator = operator_class(self.settings.operator)
-        if taken := set(operator.logs) & {*self.logs, *_LOGGED_BY_THE_LOOP}:
-            raise UserError(
-                f"`operator`: train/{min(taken)} is a built-in metric. Give it another name in `logs`."
-            )
+        for name in operator.logs:
+            if name in self.logs or TRAIN + name in LOGGED_BY_THE_LOOP:
+                raise UserError(
+                    f"`operator`: {TRAIN}{name} is a built-in metric. Give it another name in `logs`."
+                )
         self.means = Means(self.logs + operator.logs, len(runs), device)
         self.operator = operator(self)
 

@@ -1,5 +1,7 @@
 """An agent and its replay on a device, behind NumPy arrays. Each call replays a recorded graph."""
 
+import errno
+import logging
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -14,12 +16,16 @@ from viac_ray.agents.replay import Replay
 from viac_ray.agents.sac import SACAgent
 from viac_ray.agents.td3 import TD3Agent
 from viac_ray.agents.td7 import TD7Agent
+from viac_ray.errors import one_line
 from viac_ray.runs import Run, value_of
 from viac_ray.settings import OPERATORS
 from viac_ray.training.capture.guard import Function, Recorder, ReplayMismatch, capture, record_cuda_graph
 from viac_ray.training.capture.tape import TapeRecorder
 
 AGENTS: dict[str, Callable[..., Agent]] = {"td3": TD3Agent, "sac": SACAgent, "td7": TD7Agent}
+# Torch's CPU allocator, the CUDA runtime and CUDA's libraries raise errors that have no type of their own.
+_ALLOCATION_FAILED = ("DefaultCPUAllocator:", "std::bad_alloc", "CUDA error: out of memory", "_ALLOC_FAILED")
+_log = logging.getLogger(__name__)
 
 
 def build_agent(
@@ -30,8 +36,23 @@ def build_agent(
     return AGENTS[settings["algorithm"]](runs, shape, torch.device(device))
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether host or GPU memory ran out, in `error` or in any error that its traceback would show."""
+    seen: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in seen:
+        if isinstance(link, MemoryError | torch.OutOfMemoryError):
+            return True
+        if isinstance(link, OSError) and link.errno == errno.ENOMEM:
+            return True
+        if isinstance(link, RuntimeError) and any(words in str(link) for words in _ALLOCATION_FAILED):
+            return True
+        seen.append(link)
+        link = link.__cause__ if link.__suppress_context__ else link.__context__
+    return False
+
+
 def _attributes(operator: nn.Module) -> dict[str, object]:
-    """A replay runs no Python, so an assignment would happen once, and the guard might not see it matter."""
     return vars(operator) | dict(operator.named_buffers())
 
 
@@ -48,6 +69,19 @@ class _Inlet:
 
 
 class Engine:
+    """Acts, stores, updates and evaluates for all of a pack's runs at once. Arrays are `[run, ...]`.
+
+    Each kind of call is recorded at its first use, and replayed from then on. A CPU needs no recording, so
+    if one fails there, the engine goes on eagerly, with the same numbers.
+
+    Attributes:
+        record: What makes the recordings. Set it to None before the first call to run eagerly.
+        must_record: Whether a failed recording is an error, as it is on a GPU.
+        notes: Sentences for the user, to be stored with each run.
+        transitions: The array that `store` reads, `[run, transition]`.
+        updates: How many updates each run has had.
+    """
+
     def __init__(self, agent: Agent) -> None:
         self.agent, self.device = agent, agent.updates.device
         self.updates = 0
@@ -57,6 +91,8 @@ class Engine:
         # A CPU can do without replays, so there a user's operator is not held to the rules of capture.
         on_cpu = TapeRecorder() if settings.operator in OPERATORS else None
         self.record: Recorder | None = record_cuda_graph if self.device.type == "cuda" else on_cpu
+        self.must_record = self.device.type == "cuda"
+        self.notes: list[str] = []
         self._graphs: dict[Hashable, Function] = {}
         seeds = [run.seed for run in agent.runs]
 
@@ -141,19 +177,34 @@ class Engine:
             matmul.fp32_precision = precision
 
     def _run(self, key: Hashable, function: Function) -> None:
-        if self.record is None:
-            function()
-            return
-        if key not in self._graphs:
-            outputs = {"action": self._action, "evaluation action": self._action_and_bonus}
-            before = _attributes(self.agent.operator)
-            self._graphs[key] = capture(function, self.agent.state_dict() | outputs, self.record)
-            for name, value in _attributes(self.agent.operator).items():
-                if name not in before or before[name] is not value:
-                    raise ReplayMismatch(
-                        f"the operator assigns to `self.{name}`; change a self.state() in place"
-                    )
-        self._graphs[key]()
+        if self.record is not None and key not in self._graphs:
+            try:
+                self._graphs[key] = self._capture(function, self.record)
+            except Exception as error:  # Another torch could break the tape in any way.
+                if self.must_record or is_out_of_memory(error):
+                    raise
+                function()  # If the fault is the function's own, this raises it, and no note blames the tape.
+                self._stop_recording(error)
+                return
+        self._graphs.get(key, function)()
+
+    def _capture(self, function: Function, record: Recorder) -> Function:
+        outputs = {"action": self._action, "evaluation action": self._action_and_bonus}
+        before = _attributes(self.agent.operator)
+        replay = capture(function, self.agent.state_dict() | outputs, record)
+        # A replay would skip an assignment, which may not matter until long after the guard has passed.
+        for name, value in _attributes(self.agent.operator).items():
+            if name not in before or before[name] is not value:
+                raise ReplayMismatch(f"the operator assigns to `self.{name}`; change a self.state() in place")
+        return replay
+
+    def _stop_recording(self, cause: Exception) -> None:
+        self.record, self._graphs = None, {}
+        self.notes.append(
+            "Training ran as plain PyTorch, which is slower and gives the same numbers, because it could "
+            f"not be recorded with torch {torch.__version__} ({one_line(cause)})."
+        )
+        _log.warning(self.notes[-1])
 
     @torch.no_grad()
     def _act_at_random(self) -> None:

@@ -80,7 +80,7 @@ def _varied(run: Run, seed: int) -> Run:
 
 def _trained(runs: Sequence[Run], updates: int = _UPDATES, record: TapeRecorder | None = None) -> Pack:
     pack = Pack.of(runs)
-    pack.engine.record = record
+    pack.engine.record, pack.engine.must_record = record, True
     pack.advance(runs[0].settings["learning_starts"] + updates)
     pack.end_diverged_runs()
     pack.close()
