@@ -37,6 +37,7 @@ _SECRET_VARIABLE = re.compile(r"TOKEN$|PASSWORD$|SECRET")
 _SHORTEST_SECRET = 6  # Masking every "1" or "true" would ruin a log and hide nothing.
 
 _remembered: set[str] = set()
+_searched: set[int] = set()  # The seeds of a setting share one config, which is searched only once.
 
 
 def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -52,8 +53,9 @@ def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def remember_secrets(config: object) -> None:
     """From now on, `redact` masks the secrets of this `env_config` in any text of this process."""
-    for secret in _secrets_in(config):
-        _remembered.update(_spellings(secret))
+    if (key := hash(repr(config))) not in _searched:
+        _remembered.update({form for secret in _secrets_in(config) for form in _spellings(secret)})
+        _searched.add(key)
 
 
 def redact(text: str) -> str:

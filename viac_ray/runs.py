@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from viac_ray.errors import UserError, nearest, one_line
+from viac_ray.redact import redact, remember_secrets, without_secrets
 from viac_ray.settings import OPERATORS, Budget, OperatorSettings, RunSettings, Scope, SweepSettings
 
 Settings = dict[str, Any]
@@ -28,9 +29,21 @@ RESERVED |= {*SCOPES, *Budget.model_fields, *SweepSettings.model_fields}
 
 @dataclass(frozen=True)
 class Run:
+    """One training. A process that holds a run masks that run's secrets in whatever it redacts."""
+
     settings: Settings
     seed: int
-    steps: int | None = None  # The budget: no part of the id. RLlib's own interface needs none.
+    steps: int | None = None  # The budget is no part of the id, and RLlib's own interface needs none.
+
+    def __post_init__(self) -> None:
+        remember_secrets(self.settings.get("env_config"))
+
+    def __reduce__(self) -> tuple:
+        """Unpickling goes through the constructor, so that the receiving process learns the secrets too."""
+        return Run, (self.settings, self.seed, self.steps)
+
+    def __repr__(self) -> str:
+        return f"Run(settings={without_secrets(self.settings)}, seed={self.seed}, steps={self.steps})"
 
     @cached_property
     def id(self) -> str:
@@ -75,7 +88,7 @@ def validate(model: type[Model], given: Mapping[str, Any]) -> Model:
         hint = model.model_fields[name].description or ""
         if isinstance(value, str) and "," in value:
             hint = "Write a list in brackets, as [1, 2], and a number without commas, as 0.5 or 10_000."
-        shown = "empty" if value is None else repr(value)[:60]
+        shown = "empty" if value is None else redact(repr(value))[:60]
         raise UserError(f"`{name}` is {shown}, but {problem}. {hint}") from None
 
 
@@ -105,6 +118,7 @@ def per_run_settings(operator: str) -> tuple[str, ...]:
 
 def resolve(given: Mapping[str, Any]) -> tuple[Settings, set[str]]:
     """A run's settings, checked and with defaults filled in, and those of the given names that it uses."""
+    remember_secrets(given.get("env_config"))
     common = validate(RunSettings, {k: v for k, v in given.items() if k in SCOPES})
     declared = operator_settings(common.operator)
     if common.algorithm not in declared.algorithms:
@@ -151,7 +165,9 @@ def short_groups(runs: Iterable[Run]) -> dict[str, str]:
 
 
 def describe(settings: Settings, leave_out: Collection[str] = ()) -> str:
-    """The environment, algorithm and operator, then whatever is not a default."""
+    """The environment, algorithm and operator, then whatever is not a default. It shows no secret."""
+    mark = "" if "env_config" in leave_out else secrets_mark(settings)
+    settings = without_secrets(settings)
     algorithm, operator = settings["algorithm"], settings["operator"]
     defaults = default_settings(algorithm) | {"target_samples": 1, "improve_on": "next_obs"}
     changed = [
@@ -160,7 +176,12 @@ def describe(settings: Settings, leave_out: Collection[str] = ()) -> str:
         if name not in ("env", "algorithm", "operator", *leave_out) and value != defaults.get(name, ...)
     ]
     named = [] if operator in ("none", "expectile") else [operator]
-    return " ".join([settings["env"], algorithm, *named, *changed])
+    return " ".join(filter(None, [settings["env"], algorithm, *named, *changed, mark]))
+
+
+def secrets_mark(settings: Settings) -> str:
+    """A word that tells apart settings which look equal once masked. It is empty if they hold no secret."""
+    return "" if without_secrets(settings) == settings else f"secrets#{digest(settings['env_config'])[:6]}"
 
 
 @cache

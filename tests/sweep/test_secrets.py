@@ -1,11 +1,14 @@
 """A secret in `env_config` stays in the launch's own record."""
 
 import copy
+import pickle
 
 import pytest
 
 from viac_ray import redact as redacting
+from viac_ray.errors import one_line
 from viac_ray.redact import redact, remember_secrets, without_secrets
+from viac_ray.runs import Run, resolve, short_groups
 
 SECRET = "hunter2-Zq81xw"
 
@@ -13,6 +16,7 @@ SECRET = "hunter2-Zq81xw"
 @pytest.fixture(autouse=True)
 def nothing_remembered(monkeypatch):
     monkeypatch.setattr(redacting, "_remembered", set())
+    monkeypatch.setattr(redacting, "_searched", set())
 
 
 def shown(config):
@@ -77,3 +81,30 @@ def test_a_secret_is_masked_however_it_is_printed(secret):
     remember_secrets({"password": secret})
     for text in (str(secret), repr(secret), *str(secret).splitlines()):
         assert redact(f"step 1: {text}").replace("'", "").replace('"', "") == "step 1: ***"
+
+
+def run_with(secret, seed=0):
+    return Run(resolve({"env": "x", "env_config": {"api_key": secret}})[0], seed)
+
+
+def test_runs_that_differ_only_in_a_secret_keep_their_ids_and_get_different_names():
+    runs = [run_with(SECRET), run_with(SECRET + "2")]
+    assert runs[0].id == "7d7b3488379d"  # This is its id in 0.2.0.
+    for names in ([run.name for run in runs], list(short_groups(runs).values())):
+        assert len(set(names)) == 2
+        assert SECRET not in f"{names} {runs}"
+    assert set(short_groups([run_with(SECRET, 0), run_with(SECRET, 1)]).values()) == {"x td3"}
+
+
+def test_a_process_learns_the_secrets_of_a_run_that_it_is_sent(monkeypatch):
+    sent = pickle.dumps(run_with(SECRET))
+    monkeypatch.setattr(redacting, "_remembered", set())
+    monkeypatch.setattr(redacting, "_searched", set())
+    assert pickle.loads(sent).settings["env_config"] == {"api_key": SECRET}
+    assert redact(SECRET) == "***"
+
+
+def test_a_shortened_error_shows_no_part_of_a_secret():
+    run_with(SECRET)
+    for padding in range(270, 310):
+        assert SECRET[:3] not in redact(one_line(ValueError(f"{'x' * padding} {SECRET} and more")))
