@@ -1,19 +1,25 @@
 """Sweep files as people write them."""
 
+import copy
 import json
+import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 from command import viac
 from hypothesis import given
 from hypothesis import strategies as st
 
-from viac_ray.runs import Run, resolve
-from viac_ray.sweep.spec.file import PRESETS, read_file
-from viac_ray.sweep.spec.grid import expand
+from viac_ray.errors import UserError, nearest
+from viac_ray.runs import Run, declared_names, resolve
+from viac_ray.sweep.spec.file import PRESETS, read_document
+from viac_ray.sweep.spec.grid import expand, sweep_settings
+from viac_ray.sweep.spec.other_libraries import OUR_WAY
 from viac_ray.sweep.spec.schema import json_schema, reference_table
 
 TOY = "env: toys:Reach-v0\n"
@@ -108,6 +114,23 @@ def test_bad_input_is_named_in_a_line_or_two_and_nothing_is_written(text, named)
     ("arguments", "named"),
     [
         (["sweep", "quikstart"], "Did you mean `quickstart`?"),
+        (["sweep", "figure4"], "`figure2`"),
+        (["sweep", "Table_1"], "`figure2`"),
+        (["sweep", "figure8"], "`viac gpi`"),
+        (["sweep", "figure9"], "The presets are"),
+        (["sweep", "figure2.yaml"], "Did you mean `figure2`?"),
+        (["sweep", "quickstart", "learning_rate=1e-3"], "write `actor_lr` and `critic_lr`."),
+        (["sweep", "quickstart", "total_timesteps=1M"], "write `steps`."),
+        (["sweep", "quickstart", "max_timesteps=1M"], "write `steps`."),
+        (["sweep", "quickstart", "ent_coef=0.2"], "write `alpha`."),
+        (["sweep", "quickstart", "policy-noise=0.2"], "write `target_noise`."),
+        (["sweep", "quickstart", "gradient_steps=2"], "write `updates_per_step`."),
+        (["sweep", "quickstart", "env_config..a=1"], "cannot be set"),
+        (["sweep", "quickstart", "variants.0.gamma=1"], "cannot be set"),
+        (
+            ["sweep", "quickstart", "env_config={a: [1]}", "env_config.a.b=1"],
+            "`env_config.a` is not a mapping",
+        ),
         (["sweep", "quickstart", "seeds"], "key=value"),
         (["sweep", "quickstart", "tau=0.5"], "`tau` is ambiguous"),
         (["sweep", "quickstart", "seeds=1", "seeds=2"], "given twice"),
@@ -164,6 +187,139 @@ def test_overrides_beat_the_file_and_its_variants():
     assert (plan["name"], len(plan["trials"])) == ("007", 1)
 
 
+def read(text, *overrides):
+    Path("s.yaml").write_text(text)
+    return read_document("s.yaml", overrides)[0]
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"),
+    [
+        *((word, "`false`") for word in ("no", "Off", "NO", "fALSE")),
+        *((word, "`true`") for word in ("yes", "on")),
+        *((word, "`null`") for word in ("None", "none")),
+        *((word, "digits") for word in ("10k", "1.5M", "1,000", "0,5", "1/3", "2**10", "5%", "-inf", ".5e3")),
+        ("(1, 2)", "brackets"),
+    ],
+)
+def test_an_unquoted_lookalike_in_env_config_is_refused_and_a_quoted_one_is_text(word, meant):
+    for text, *overrides in [
+        ["env_config:\n  a:\n    b: WORD"],
+        ["variants:\n- env_config:\n  - a:\n    - WORD"],
+        ["operator: &x WORD\nenv_config: {a: *x}"],
+        [TOY, "env_config.a.b=WORD"],
+    ]:
+        with pytest.raises(UserError, match=rf"line \d.*env_config\.a.*{meant}.*in quotes"):
+            read(*(each.replace("WORD", word) for each in (text, *overrides)))
+        assert repr(word) in str(read(*(each.replace("WORD", f"'{word}'") for each in (text, *overrides))))
+
+
+def test_other_text_in_env_config_stays_text_and_an_override_can_mend_the_file():
+    text = "steps: 10k\nenv_config: {on: y, a: north, b: 3d, c: 1.2.3, d: !!str no, e: 1e3, f: no}"
+    config = read(text, "env_config.f=false")["env_config"]
+    assert config == {"on": "y", "a": "north", "b": "3d", "c": "1.2.3", "d": "no", "e": 1000.0, "f": False}
+    assert {type(each) for each in (*config, *config.values())} == {str, float, bool}
+
+
+@pytest.mark.parametrize(
+    ("config", "named"),
+    [("{gain:5}", "`gain: VALUE`"), ("{gain=5}", "`gain: VALUE`"), ("{start: 2024-01-31}", "in quotes")],
+)
+def test_other_misreadings_of_env_config(config, named):
+    with pytest.raises(UserError, match=named):
+        read(TOY, f"env_config={config}")
+
+
+def test_a_nested_override_reaches_each_config_and_nothing_else():
+    text = "env_config: [{physics: &p {gain: 1, mass: 2}, spare: *p}, {}]\nvariants: [{env_config: {a.b: 1}}]"
+    document = read(text, "env_config.physics.gain=5")
+    assert document["env_config"] == [
+        {"physics": {"gain": 5, "mass": 2}, "spare": {"gain": 1, "mass": 2}},
+        {"physics": {"gain": 5}},
+    ]
+    assert document["variants"] == [{"env_config": {"a.b": 1, "physics": {"gain": 5}}}]
+    assert read("env_config: {a.b: 1}", "env_config.a.b=2")["env_config"] == {"a.b": 2}
+    assert read(TOY, "env_config.a.b=2", "env_config={c: 3}")["env_config"] == {"a": {"b": 2}, "c": 3}
+
+
+def nested(first, each, levels=12):
+    """A flow mapping in which each anchor uses the one before it nine times."""
+    uses = (each.replace("@", f"*a{i} ").replace("ALL", ", ".join([f"*a{i}"] * 9)) for i in range(levels))
+    return "{" + ", ".join(f"a{i}: &a{i} {value}" for i, value in enumerate([first, *uses])) + "}"
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        nested("{k: 1}", "{<<: [ALL]}"),
+        nested("[1]", "{? [ALL] : 1}"),
+        nested("[1]", "!!set {? [ALL]}"),
+        nested("[1]", "!!omap [k: [ALL]]"),
+        nested("[1]", "!!pairs [k: [ALL]]"),
+        nested("x" * 100_000, "[ALL]", levels=3),
+        nested("[1]", "[@]", levels=500),
+        "&a {<<: *a}",
+        "{a: &a [" + "1," * 99 + "], b: [" + "*a," * 80_000 + "]}",
+    ],
+    ids=["merge", "key", "set", "omap", "pairs", "text", "deep", "itself", "wide"],
+)
+def test_each_form_of_alias_expansion_is_refused_within_two_seconds(config):
+    for arguments in ([f"env_config: {config}"], [TOY, f"env_config={config}"]):
+        start = time.process_time()
+        with pytest.raises(UserError, match="Check its aliases"):
+            read(*arguments)
+        assert time.process_time() - start < 2
+
+
+def test_a_large_config_is_not_multiplied_by_the_seeds_and_modest_aliases_work():
+    with pytest.raises(UserError, match="the limit is 256 MiB"):
+        expand(read(TOY + f"seeds: 99k\nenv_config: {nested('[1]', '[ALL]', levels=4)}"))
+    config = read("env_config: {a: &a {x: 1, y: 2}, b: {<<: *a, y: 3}}")["env_config"]
+    assert config["b"] == {"x": 1, "y": 3}
+
+
+def test_python_values_give_the_runs_of_the_same_file_and_are_left_unchanged():
+    config = {"physics": {"gain": np.int64(1), "size": (1, 2)}, "xml": Path("a.xml"), "mode": "no"}
+    source = {"env": np.str_("x"), "seeds": range(2, 4), "variants": ({"env_config": config},)}
+    overrides = {"env_config.physics.gain": np.array(5), "gamma": np.array([0.9, 0.99], np.float32)}
+    before = copy.deepcopy((source, overrides))
+    document, overridden, path = read_document(source, overrides)
+    text = "env: x\nseeds: [2, 3]\ngamma: [0.9, 0.99]\n"
+    text += "env_config: {physics: {gain: 5, size: [1, 2]}, xml: a.xml, mode: 'no'}"
+    assert [run.id for run in expand(document)] == [run.id for run in expand(read(text))]
+    assert (overridden, path) == ({"env_config", "gamma"}, None)
+    assert repr((source, overrides)) == repr(before)
+    with pytest.raises(UserError, match="`name` is missing"):
+        sweep_settings(document)
+    with pytest.raises(UserError, match="`seeds` takes the sweep past"):
+        read_document({"seeds": range(10**12)})
+
+
+def test_each_name_from_another_library_leads_to_settings_of_ours():
+    ours = declared_names(set()) | {"steps", "seeds", "name", "resources"}
+    assert not ours & set(OUR_WAY)
+    assert set(re.findall(r"`(\w+)", " ".join(OUR_WAY.values()))) <= ours
+
+
+@pytest.mark.parametrize(
+    ("typed", "choice", "offered"),
+    [
+        ("batchSize", "batch_size", True),
+        ("lerning_strats", "learning_starts", True),
+        ("Hopper-v3", "Hopper-v5", True),
+        ("learning_rate", "learning_starts", False),
+        ("target_entropy", "target_noise", False),
+        ("n_steps", "steps", False),
+        ("game", "name", False),
+        ("run-2", "run-3", False),
+        ("quadruped-hop", "quadruped-run", False),
+        ("eval/return_max", "eval/return_mean", False),
+    ],
+)
+def test_only_a_misspelling_gets_a_guess(typed, choice, offered):
+    assert nearest(typed, [choice]) == f"Did you mean `{choice}`?" * offered
+
+
 def test_the_plan_warns_of_what_will_not_be_measured():
     notes = " ".join(planned(TOY + "steps: 7000")["notes"])
     assert all(
@@ -193,7 +349,7 @@ def test_the_starter_file_runs_and_its_commented_settings_are_the_defaults():
     assert "exists already" in viac("init", code=2)
     text = Path("sweep.yaml").read_text()
     schema = json.loads(Path(text.splitlines()[0].partition("$schema=")[2]).read_text())
-    jsonschema.validate(read_file(Path("sweep.yaml")), schema)
+    jsonschema.validate(read_document("sweep.yaml")[0], schema)
     runs = planned(text)["runs"]
     assert len(runs) == 12
     uncommented = (
@@ -214,7 +370,7 @@ def test_the_schema_refuses_mistakes(document):
 
 @pytest.mark.parametrize(("preset", "runs"), [(1, 100), (2, 1080), (3, 1080), (5, 360), (6, 60), (7, 180)])
 def test_presets(preset, runs):
-    jsonschema.validate(read_file(PRESETS / f"figure{preset}.yaml"), json_schema())
+    jsonschema.validate(read_document(PRESETS / f"figure{preset}.yaml")[0], json_schema())
     assert f"figure{preset}: {runs:,} runs" in viac("sweep", f"figure{preset}", "--dry-run")
 
 

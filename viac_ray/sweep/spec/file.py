@@ -1,20 +1,42 @@
-"""Reading a sweep file and the overrides laid over it."""
+"""Reading a sweep's document, from a file or a mapping, and the overrides laid over it."""
 
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.constructor import DuplicateKeyError
-from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.reader import ReaderError
-
 from viac_ray.errors import UserError, nearest
+from viac_ray.redact import remember_secrets
+from viac_ray.sweep.spec.parsing import parse, plain
 
 PRESETS = Path(__file__).parents[2] / "presets"
 MAX_BYTES = 256 * 1024
-MAX_VALUES = 200_000  # After aliases are expanded.
-MAX_DEPTH = 16
+Overrides = Sequence[str] | Mapping[str, Any]
+
+# These parts of the paper have no preset of their own.
+_MADE_ELSEWHERE = {
+    "figure4": "The paper's Figure 4 comes from the runs of `figure2`.",
+    "table1": "The paper's Table 1 comes from the runs of `figure2`.",
+    "figure8": "The paper's Figure 8 is tabular and needs no sweep: run `viac gpi`.",
+}
+
+
+def read_document(
+    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = ()
+) -> tuple[dict[str, Any], set[str], Path | None]:
+    """A sweep's settings with the overrides applied, the overridden top-level keys, and the file if any.
+
+    `source` is a path, a preset's name, or a mapping that holds what a file would. `overrides` are
+    `key=value` texts or a mapping, and a dotted key reaches inside a setting. Neither is changed.
+    """
+    if isinstance(source, Mapping):
+        path, document = None, plain(source)
+    else:
+        path = find_file(os.fspath(source))
+        document = _load(path)
+    overridden = override(document, overrides)
+    return document, overridden, path
 
 
 def find_file(name: str) -> Path:
@@ -25,12 +47,49 @@ def find_file(name: str) -> Path:
         return path
     if name in presets:
         return presets[name]
-    choices = [*presets, *map(str, path.parent.glob("*.y*ml"))]
-    hint = nearest(name, choices, f"The presets are {', '.join(sorted(presets))}; `viac init` starts a file.")
+    files = [str(each) for each in path.parent.glob("*.y*ml")]
+    hint = (
+        nearest(name, files)
+        or nearest(f"{name}.yaml", files)
+        or _MADE_ELSEWHERE.get(re.sub(r"[\W_]", "", path.stem.lower()))
+        or nearest(path.stem, presets)
+        or f"The presets are {', '.join(sorted(presets))}; `viac init` starts a file."
+    )
     raise UserError(f"There is no sweep file or preset {name!r}. {hint}")
 
 
 def read_file(path: Path) -> dict[str, Any]:
+    """A file's settings, with no overrides."""
+    return read_document(path)[0]
+
+
+def override(document: dict[str, Any], overrides: Overrides) -> set[str]:
+    """Lays the overrides over the document and its variants, in place. Returns their top-level keys."""
+    given: dict[str, Any] = {}
+    for name, value in overrides.items() if isinstance(overrides, Mapping) else _split(overrides):
+        if name in given:
+            raise UserError(f"`{name}` is given twice. For several values, write '{name}=[a, b]'.")
+        given[str(name)] = value
+    # A whole setting goes first, so that it cannot erase an override of one of its parts.
+    for name in sorted(given, key=lambda name: name.count(".")):
+        key, *parts = name.split(".")
+        if not all([key, *parts]) or (parts and key == "variants"):
+            raise UserError(f"`{name}` cannot be set. Name a setting or a part, as env_config.physics.gain.")
+        value = plain({key: given[name]})[key] if isinstance(overrides, Mapping) else given[name]
+        if isinstance(variants := document.get("variants"), list):
+            document["variants"] = [
+                each | {key: _set_on_axis(each[key], parts, value, name)}
+                if isinstance(each, dict) and key in each
+                else each
+                for each in variants
+            ]
+        document[key] = _set_on_axis(document.get(key), parts, value, name)
+    document |= plain(document)
+    remember_secrets(document.get("env_config"))
+    return {name.partition(".")[0] for name in given}
+
+
+def _load(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -38,67 +97,37 @@ def read_file(path: Path) -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise UserError(f"{path} is over {MAX_BYTES // 1024} KiB. Is it a sweep file?")
-    document = _parse(data, str(path))
+    document = parse(data, str(path))
     if not isinstance(document, dict):
         raise UserError(f"{path} must hold `setting: value` lines, such as `env: walker-walk`.")
     return {"name": path.stem} | {str(key): value for key, value in document.items()}
 
 
-def override(document: dict[str, Any], overrides: Sequence[str]) -> set[str]:
-    """Applies `key=value` and `key.part=value`, also over variants. Returns the keys."""
-    given: set[str] = set()
-    for text in overrides:
-        path, equals, value = text.partition("=")
-        key, dot, part = path.strip().partition(".")
-        if not equals or not key:
+def _split(overrides: Sequence[str]) -> Iterator[tuple[str, Any]]:
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        name, equals, value = text.partition("=")
+        if not equals or not (name := name.strip()):
+            start = re.split(r"[:\s]", text)[0]  # What follows may be a password.
             raise UserError(
-                f"The override {text!r} must be key=value, as in seeds=5 or 'expectile=[0.5, 0.75]'."
+                f"The override {start!r} must be key=value, as in seeds=5 or 'expectile=[0.5, 0.75]'."
             )
-        if path.strip() in given:
-            raise UserError(f"`{path}` is given twice. For several values, write '{path}=[a, b]'.")
-        given.add(path.strip())
-        parsed = value if key == "name" else _parse(value, f"The override of `{path}`")
-        variants = document.get("variants")
-        layers = (
-            [v for v in variants if isinstance(v, dict) and key in v] if isinstance(variants, list) else []
-        )
-        for layer in [document, *layers]:
-            inner = layer.get(key) or {}
-            if dot and not isinstance(inner, dict):
-                raise UserError(f"`{path}` cannot be set, as `{key}` is not a mapping.")
-            layer[key] = inner | {part: parsed} if dot else parsed
-    return {path.partition(".")[0] for path in given}
+        yield name, value if name == "name" else parse(value, f"The override of `{name}`")
 
 
-def _parse(text: str | bytes, source: str) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_DEPTH
-    try:
-        document = yaml.load(text)
-    except DuplicateKeyError as error:
-        key = str(error.problem).split('"')[1]
-        raise UserError(
-            f"{source}, line {error.problem_mark.line + 1}: `{key}` is given twice. Keep one."
-        ) from None
-    except ReaderError:
-        raise UserError(f"{source} is not plain text in UTF-8. Save it again as UTF-8.") from None
-    except MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        problem = "indent with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
-        if "\xa0".encode() in (text if isinstance(text, bytes) else text.encode()):
-            problem = "it has non-breaking spaces, as pasted text may; replace them with plain ones"
-        raise UserError(f"{source}{line} is not valid YAML: {str(problem).splitlines()[0]}.") from None
-    except (YAMLError, ValueError, TypeError) as error:
-        raise UserError(f"{source} is not valid YAML: {str(error).splitlines()[0]}.") from None
-    level, count = [document], 0
-    while level:  # Aliases can nest a few lines into billions of values, or into themselves.
-        containers = [
-            each.values() if isinstance(each, dict) else each
-            for each in level
-            if isinstance(each, dict | list)
-        ]
-        count += sum(map(len, containers))
-        if count > MAX_VALUES:
-            raise UserError(f"{source} expands to over {MAX_VALUES:,} values. Check its aliases.")
-        level = [value for container in containers for value in container]
-    return document
+def _set_on_axis(current: Any, parts: list[str], value: Any, name: str) -> Any:
+    """A setting's new value. If the setting is an axis, the part is set in each of its mappings."""
+    if parts and isinstance(current, list):
+        return [_set(each, parts, value, name) for each in current]
+    return _set(current, parts, value, name)
+
+
+def _set(current: Any, parts: list[str], value: Any, name: str) -> Any:
+    """A copy of `current` with `value` at `parts`. Aliases may share the original with other settings."""
+    if not parts:
+        return value
+    if not isinstance(current := {} if current is None else current, dict):
+        parent = name.rsplit(".", len(parts))[0]
+        raise UserError(f"`{name}` cannot be set, as `{parent}` is not a mapping. Set `{parent}` whole.")
+    if (dotted := ".".join(parts)) in current:  # The mapping's own key may hold dots.
+        return current | {dotted: value}
+    return current | {parts[0]: _set(current.get(parts[0]), parts[1:], value, name)}

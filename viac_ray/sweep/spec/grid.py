@@ -9,13 +9,19 @@ from viac_ray.errors import UserError
 from viac_ray.runs import Run, declared_names, resolve, unused_setting, validate
 from viac_ray.settings import Budget, Resources, SweepSettings
 from viac_ray.storage.sweep_folder import check_name
+from viac_ray.sweep.spec.other_libraries import OUR_WAY
+from viac_ray.words import MB, readable
 
 MAX_RUNS = 100_000
+MAX_CONFIG_BYTES = 256 * MB  # The launch's record holds a copy of `env_config` for each run.
 _SELECTORS = {"algorithm", "operator", "alpha", "variants"}  # These decide which other settings are used.
 
 
 def sweep_settings(document: Mapping[str, Any]) -> SweepSettings:
+    """The document's checked settings that apply to the whole sweep."""
     given = {key: document[key] for key in SweepSettings.model_fields if key in document}
+    if "name" not in given:
+        raise UserError("`name` is missing. A sweep that has no file needs one, for its folder.")
     if not isinstance(given["name"], str):
         raise UserError(f"`name` is {given['name']}, which is not text. Put it in quotes.")
     if given.get("resources") is None:  # Its lines may all be commented out.
@@ -41,10 +47,17 @@ def expand(document: Mapping[str, Any], overridden: Collection[str] = ()) -> lis
     for name in (name for layer in layers for name in layer.axes if name not in known):
         if name in SweepSettings.model_fields or name == "variants":
             raise UserError(f"`{name}` applies to the whole sweep. Move it out of `variants`.")
+        if theirs := OUR_WAY.get(name.lower().replace("-", "_")):
+            raise UserError(f"`{name}` is not a setting. Here, write {theirs}.")
         raise unused_setting(name, operators)
     if (size := sum(layer.size for layer in layers)) > MAX_RUNS:
         raise UserError(
             f"The grid has {size:,} runs, and the limit is {MAX_RUNS:,}. Use fewer `seeds` or values."
+        )
+    if (size := sum(layer.config_bytes for layer in layers)) > MAX_CONFIG_BYTES:
+        raise UserError(
+            f"The runs' copies of `env_config` take {readable(size)}, and the limit is "
+            f"{readable(MAX_CONFIG_BYTES)}. Check its aliases, or move its data into a file."
         )
 
     runs: dict[str, Run] = {}
@@ -54,6 +67,9 @@ def expand(document: Mapping[str, Any], overridden: Collection[str] = ()) -> lis
         unused |= set(variant) - used
     if _SELECTORS & set(overridden):
         unused &= set(overridden) - set().union(*used_by_layer)
+    if "gradient_steps" in unused:
+        hint = "For Stable-Baselines3's `gradient_steps`, write `updates_per_step`."
+        raise UserError(f"{unused_setting('gradient_steps', operators)} {hint}")
     if unused:
         raise unused_setting(min(unused), operators)
     return list(runs.values())
@@ -85,6 +101,11 @@ class _Layer:
             given.setdefault("operator", "expectile")
         self.axes = {name: value if isinstance(value, list) else [value] for name, value in given.items()}
         self.size = len(self.seeds) * math.prod(map(len, self.axes.values()))
+
+    @property
+    def config_bytes(self) -> int:
+        configs = self.axes.get("env_config", [{}])
+        return self.size * len(repr(configs)) // len(configs)
 
     def add_runs(self, runs: dict[str, Run]) -> set[str]:
         """Returns the names that some run used."""
