@@ -47,7 +47,7 @@ class MadeUp:
         return read_sources([self.sweep])
 
     def study(self, *baseline, at_step=None):
-        return plan_study(self.sources().runs, baseline, at_step)
+        return plan_study(self.sources(), baseline, at_step)
 
 
 @pytest.fixture

@@ -89,7 +89,7 @@ def test_runs_whose_settings_differ_are_never_pooled(made_up):
     made_up.add([1]).add([2], gamma=0.9).add([3], revision=2).add([4], algorithm="sac")
     assert finals(made_up.study()) == {
         "SAC": [4],
-        "TD3 gamma=0.9 revision=1": [2],
+        "TD3 gamma=0.9": [2],
         "TD3 gamma=0.99 revision=1": [1],
         "TD3 gamma=0.99 revision=2": [3],
     }
@@ -143,7 +143,7 @@ def test_a_run_in_two_sweeps_counts_once_from_its_longer_copy(make_up):
     for order in ([short, long, long], [long, short]):
         sources = read_sources([each.sweep for each in order])
         assert sources.repeats == 1
-        assert finals(plan_study(sources.runs)) == {"TD3": [80, 80]}
+        assert finals(plan_study(sources)) == {"TD3": [80, 80]}
 
 
 def test_a_copy_that_survived_does_not_erase_a_divergence(make_up):
@@ -180,7 +180,7 @@ def test_differing_code_of_the_users_own_is_shown(make_up):
         each.code["1/mine:Env-v0"] = {"mine": f"hash{seed}"}
         each.add([1], env="mine:Env-v0", first_seed=seed)
     sources = read_sources([each.sweep for each in sweeps])
-    assert "version of: module mine" in " ".join(cautions(plan_study(sources.runs), None, sources))
+    assert "version of: module mine" in " ".join(cautions(plan_study(sources), None, sources))
 
 
 def test_scores_across_tasks_use_the_tasks_that_have_every_setting(made_up):

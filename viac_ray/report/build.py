@@ -30,7 +30,7 @@ class Report:
 
 
 def build_report(sources: Sources, options: Options) -> Report:
-    study = plan_study(sources.runs, options.baseline, options.at_step)
+    study = plan_study(sources, options.baseline, options.at_step)
     logged = {metric for run in sources.runs for metric in run.metrics}
     for metric in (*options.metrics, *([GRADIENT_STEPS] if options.x != "steps" and logged else [])):
         if metric not in logged:

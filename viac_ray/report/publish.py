@@ -17,7 +17,7 @@ from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.tracking.summaries import Summary, publish_summaries
 
-# Keys of their own, so that MLflow never averages a summary in with its seeds.
+# Summaries have keys of their own, so that MLflow never averages a summary in with its seeds.
 _KEYS = {RETURN: "summary/return", BIAS: "summary/bias", TARGET_GAP: "summary/target_gap"}
 
 
@@ -28,7 +28,7 @@ def publish(sweep: SweepFolder, uri: str) -> None:
 def _summaries(sweep: SweepFolder) -> Iterator[Summary]:
     sources = read_sources([sweep])
     names = short_groups(each.run for each in sources.runs)
-    for task in plan_study(sources.runs).tasks:
+    for task in plan_study(sources).tasks:
         for group in task.groups.values():
             yield _mean_curves(group, names[group.runs[0].run.id])
     state = [(r.run.id, r.run.steps, r.commit.origin, r.commit.last_row_step, r.state) for r in sources.runs]
@@ -61,7 +61,7 @@ def _mean_curves(group: Group, name: str) -> Summary:
 
 
 def _write(sources: Sources, folder: Path) -> None:
-    # Here, so that a report which MLflow already has costs no import of matplotlib.
+    # These imports wait until now, so that a report which MLflow already has never loads matplotlib.
     from viac_ray.report.build import build_report
     from viac_ray.report.files import write_report
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag, ViewType
 
-from viac_ray.redact import redact
+from viac_ray.redact import redact, without_secrets
 from viac_ray.runs import Run, digest, short_groups
 from viac_ray.storage.files import Damaged, Folder
 from viac_ray.storage.lease import live_holder
@@ -52,10 +52,10 @@ class Publisher:
     def __init__(self, sweep: SweepFolder, uri: str, *, restore: bool = False) -> None:
         self._sweep, self.client = sweep, connect(uri)
         self.restored: list[str] = []
-        self.problems: dict[str, str] = {}  # By run id.
+        self.problems: dict[str, str] = {}  # These are keyed by run id.
         self.rows: dict[str, int] = {}  # The step of each run's last published row.
         self.experiment_id = self._experiment(uri, restore)
-        self._mirrors: dict[str, dict[str, _Mirror]] = defaultdict(dict)  # By run id, then origin.
+        self._mirrors: dict[str, dict[str, _Mirror]] = defaultdict(dict)  # The keys are run id, then origin.
         for found in sorted(self._search(), key=lambda each: each.info.lifecycle_stage == "active"):
             if "viac.run_id" in (tags := found.data.tags):
                 mirror = _Mirror(
@@ -110,11 +110,11 @@ class Publisher:
                 tags["viac.policy_step"] = str(commit.step)
             except Damaged as damage:
                 self.problems[run.id] = f"run {run.id} has no policy, as {damage}"
-        # Last, so that the tags never claim what a crash kept from arriving.
+        # The tags go last, so that they never claim what a crash kept from arriving.
         if changed := [
             RunTag(key, value) for key, value in tags.items() if mirror.tags.get(key, "") != value
         ]:
-            given = {} if "viac.state" in mirror.tags else run.settings | {"seed": run.seed}
+            given = {} if "viac.state" in mirror.tags else without_secrets(run.settings) | {"seed": run.seed}
             params = [Param(name, redact(str(value))) for name, value in given.items()]
             self.client.log_batch(mirror.id, params=params, tags=changed)
             mirror.tags |= tags
@@ -157,7 +157,7 @@ class Publisher:
         if (found := self.client.get_experiment_by_name(name)) is None:
             database = sqlite_file(uri)
             artifacts = database and (artifact_folder(database) / digest(name)).as_uri()
-            # So that the UI opens it on its runs, and not on language models' traces.
+            # This tag makes the UI open on the runs, and not on language models' traces.
             kind = {"mlflow.experimentKind": "custom_model_development"}
             return self.client.create_experiment(name, artifacts, kind)
         if found.lifecycle_stage != "active":
@@ -187,7 +187,7 @@ class Publisher:
 def _changing_tags(run: Run, commit: Commit, state: State) -> dict[str, str]:
     """MLflow's params cannot change, so whatever can is a tag."""
     tags = {
-        "group": run.group,  # Undoes a setting aside, if the run's folder is restored.
+        "group": run.group,  # This undoes `_set_aside`, if the run's folder is restored.
         "state": state,
         "steps": run.steps,
         "attempts": commit.attempt,

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from mlflow.entities import Metric, Param, RunTag
 
-from viac_ray.redact import redact
+from viac_ray.redact import redact, without_secrets
 from viac_ray.storage.lease import Lease
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.tracking.location import connect
@@ -28,7 +28,7 @@ class Summary:
     params: Mapping[str, Any] = field(default_factory=dict)
     tags: Mapping[str, str] = field(default_factory=dict)
     curves: Mapping[str, list[tuple[int, float]]] = field(default_factory=dict)
-    write_artifacts: Callable[[Path], object] | None = None  # Called only if MLflow lacks them.
+    write_artifacts: Callable[[Path], object] | None = None  # It is called only if MLflow lacks them.
 
 
 def publish_summaries(sweep: SweepFolder, uri: str, summaries: Iterable[Summary]) -> None:
@@ -78,8 +78,8 @@ def _create(client: Any, experiment_id: str, summary: Summary) -> None:
     client.log_batch(
         run_id,
         metrics=[Metric(key, y, now, step) for key, points in summary.curves.items() for step, y in points],
-        params=[Param(name, redact(str(value))) for name, value in summary.params.items()],
+        params=[Param(name, redact(str(value))) for name, value in without_secrets(summary.params).items()],
     )
     client.set_terminated(run_id)
-    # Last, so that one left half made is replaced.
+    # This tag goes last, so that a summary left half made is replaced.
     client.set_tag(run_id, _CONTENT, summary.content)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from viac_ray.redact import redact, without_secrets
 from viac_ray.storage.sweep_folder import Standing
 
 
@@ -26,10 +27,10 @@ def run_json(standing: Standing) -> dict[str, Any]:
         "step": commit.step,
         "steps": run.steps,
         "attempts": commit.attempt,
-        "error": commit.error,
+        "error": commit.error and redact(commit.error),
         "seed": run.seed,
-        "settings": run.settings,
+        "settings": without_secrets(run.settings),
         "latest_return": commit.latest_return,
         "versions": commit.versions,
-        "notes": commit.notes,
+        "notes": [redact(note) for note in commit.notes],
     }

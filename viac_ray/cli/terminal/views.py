@@ -28,7 +28,7 @@ def show_plan(plan: Plan, packs: Sequence[Placement], share: Share, uri: str, *,
     at_once = min(share.slots, len(packs))
     memory = sum(sorted((pack.memory for pack in packs), reverse=True)[:at_once])
     disk = sum(len(pack.members) * plan.footprint(pack.members[0].run).disk for pack in packs)
-    notes = [*plan.notes, *_short_of_disk(sweep, disk)]
+    notes = [*map(redact, plan.notes), *_short_of_disk(sweep, disk)]
     if as_json:
         trials = [
             {

@@ -1,6 +1,6 @@
 """Which variant each variant is compared with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
@@ -39,8 +39,11 @@ def read_baseline(terms: Sequence[str], variants: Sequence[Variant]) -> Wanted:
     return wanted
 
 
-def find_baselines(variants: Sequence[Variant], wanted: Wanted) -> dict[Variant, Variant]:
-    """The baseline of each of one task's variants that has one, and is not itself one."""
+def find_baselines(variants: Mapping[Variant, int], wanted: Wanted) -> dict[Variant, Variant]:
+    """The baseline of each of one task's variants that has one, and is not itself one.
+
+    `variants` gives each one's revision, which matters only if a baseline was trained under several.
+    """
     rules = [
         (rule, [variant for variant in variants if _matches(variant, rule)])
         for rule in ([wanted] if wanted else _NO_IMPROVEMENT)
@@ -50,12 +53,12 @@ def find_baselines(variants: Sequence[Variant], wanted: Wanted) -> dict[Variant,
         for rule, matching in rules:
             if wanted and len(matching) == 1:
                 return matching[0]
-            others = {*SCOPES, *variant.settings} - {"operator", *rule}
+            others = {*SCOPES, *variant.settings} - {"operator", "revision", *rule}
             equal = [other for other in matching if _agree(variant, other, others)]
-            if len(equal) > 1:
+            if len({other.key_without("revision") for other in equal}) > 1:
                 equal = [other for other in equal if _agree(variant, other, {"operator"})]
-            if len(equal) == 1:
-                return equal[0]
+            if len({other.key_without("revision") for other in equal}) == 1:
+                return max(equal, key=lambda other: (variants[other] == variants[variant], variants[other]))
         return None
 
     found = {variant: baseline(variant) for variant in variants}

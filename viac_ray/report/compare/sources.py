@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from viac_ray.errors import UserError
-from viac_ray.provenance.user_code import changed_modules, references
+from viac_ray.report.compare.editions import PARTS, Code, read_code
 from viac_ray.report.compare.groups import last_evaluation
 from viac_ray.storage.results import Curves, read_curves
-from viac_ray.storage.sweep_folder import Launch, SweepFolder
+from viac_ray.storage.sweep_folder import SweepFolder
 
 
 @dataclass(frozen=True)
 class Sources:
     names: list[str]
     runs: list[Curves]
-    own_code: dict[str, dict[str, str]]  # By run id: the hash of each of the user's modules behind it.
+    own_code: dict[str, dict[str, Code]]  # This is keyed by run id, and then by `env` or `operator`.
     repeats: int  # Further copies of runs that are in several sweeps.
 
 
@@ -22,29 +22,21 @@ def read_sources(sweeps: Sequence[SweepFolder]) -> Sources:
     """Of a run that is in several sweeps, the first copy named counts, unless a later one got further."""
     distinct = {sweep.name: sweep for sweep in sweeps}
     runs: dict[str, Curves] = {}
-    own_code: dict[str, dict[str, str]] = {}
+    own_code: dict[str, dict[str, Code]] = {}
     copies = 0
     for sweep in distinct.values():
         launch = sweep.last_launch()
         for curves in read_curves(sweep, launch.runs):
-            key, code, copies = curves.run.id, _own_code(launch, curves), copies + 1
+            key, code, copies = curves.run.id, read_code(launch, curves.run), copies + 1
             kept = runs.get(key)
-            if (
-                kept
-                and kept.steps.size
-                and curves.steps.size
-                and (edits := changed_modules(own_code[key], code))
-            ):
+            edits = {name for part in PARTS for name in own_code.get(key, code)[part].edits(code[part])}
+            if edits and kept and kept.steps.size and curves.steps.size:
                 raise UserError(
                     f"{sweep.name} and an earlier sweep both hold {curves.run.name}, made by different "
-                    f"versions of {', '.join(edits)}. Report them apart, or give one another `revision`."
+                    f"versions of {', '.join(sorted(edits))}. "
+                    "Report them apart, or give one another `revision`."
                 )
             # Preferring a copy that survived would hide how often the setting diverges.
             if not kept or (kept.state != "diverged" and last_evaluation(curves) > last_evaluation(kept)):
                 runs[key], own_code[key] = curves, code
     return Sources(list(distinct), list(runs.values()), own_code, copies - len(runs))
-
-
-def _own_code(launch: Launch, curves: Curves) -> dict[str, str]:
-    modules = (launch.code.get(key, {}) for key in references(curves.run))
-    return {name: digest for each in modules for name, digest in each.items()}

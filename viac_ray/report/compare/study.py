@@ -1,5 +1,6 @@
 """Decides what is compared with what, at which step, and which runs are left out."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from viac_ray.errors import UserError
-from viac_ray.redact import redact
 from viac_ray.report.compare.baselines import Wanted, find_baselines, read_baseline
+from viac_ray.report.compare.editions import Code, name_editions
 from viac_ray.report.compare.groups import Group, last_evaluation, shared_steps
-from viac_ray.report.compare.variants import Variant, name_variants, task_name, variant_id
+from viac_ray.report.compare.sources import Sources
+from viac_ray.report.compare.variants import Variant, name_variants, task_id, task_name, variant_id
 from viac_ray.report.stats.intervals import Gain, gain
+from viac_ray.runs import Settings, secrets_mark, value_of
 from viac_ray.storage.results import Curves
 
 
@@ -57,18 +60,21 @@ class Study:
         return {run.run.id: task for task in self.tasks for run in task.runs}
 
 
-def plan_study(runs: list[Curves], baseline: Sequence[str] = (), at_step: int | None = None) -> Study:
-    variants = name_variants(run.run.settings for run in runs)
+def plan_study(sources: Sources, baseline: Sequence[str] = (), at_step: int | None = None) -> Study:
+    """Splits the runs into tasks, and each task's runs into the seeds of each variant."""
+    runs, task_names = sources.runs, _name_tasks(sources)
+    settings = _variant_settings(sources, task_names)
+    variants = name_variants(settings.values())
     ordered = sorted(variants.values(), key=lambda variant: variant.order)
     wanted = read_baseline(baseline, ordered) if baseline else {}
     planned: dict[str, dict[Variant, list[Curves]]] = {}
     for run in sorted(runs, key=lambda run: run.run.seed):
-        settings = run.run.settings
-        planned.setdefault(task_name(settings), {}).setdefault(variants[variant_id(settings)], []).append(run)
+        variant = variants[variant_id(settings[run.run.id])]
+        planned.setdefault(task_names[run.run.id], {}).setdefault(variant, []).append(run)
     tasks = [
         task
         for name, groups in sorted(planned.items())
-        if (task := _plan_task(redact(name), {v: groups[v] for v in ordered if v in groups}, wanted, at_step))
+        if (task := _plan_task(name, {v: groups[v] for v in ordered if v in groups}, wanted, at_step))
     ]
     if at_step is not None and not tasks:
         furthest = max(0, *map(last_evaluation, runs))
@@ -77,6 +83,45 @@ def plan_study(runs: list[Curves], baseline: Sequence[str] = (), at_step: int | 
             f"The furthest is at step {furthest:,}."
         )
     return Study(runs, tasks, at_step)
+
+
+def _name_tasks(sources: Sources) -> dict[str, str]:
+    """Each run's task, by the run's id. Each version of an environment's code makes a task of its own."""
+    tasks = defaultdict(list)
+    for each in sources.runs:
+        tasks[task_id(each.run.settings)].append(each.run)
+    plain = {key: task_name(runs[0].settings) for key, runs in tasks.items()}
+    uses, names = Counter(plain.values()), {}
+    for key, runs in tasks.items():
+        mark = [secrets_mark(runs[0].settings) or f"#{key[:6]}"] if uses[plain[key]] > 1 else []
+        editions = name_editions(sources.own_code[run.id]["env"] for run in runs)
+        for run in runs:
+            words = editions[sources.own_code[run.id]["env"]]
+            names[run.id] = " ".join([plain[key], *mark, *map("=".join, words.items())])
+    return names
+
+
+def _variant_settings(sources: Sources, task_names: dict[str, str]) -> dict[str, Settings]:
+    """Each run's settings, by its id. They hold a revision only if it tells apart runs otherwise equal."""
+    alike = defaultdict(list)
+    codes: dict[str, set[Code]] = defaultdict(set)
+    for run in (each.run for each in sources.runs):
+        alike[variant_id(run.settings | {"revision": None})].append(run)
+        codes[run.settings["operator"]].add(sources.own_code[run.id]["operator"])
+    # These go by operator, so that a grid over an operator's setting never mixes two versions of it.
+    editions = {operator: name_editions(each) for operator, each in codes.items()}
+    found = {}
+    for runs in alike.values():
+        trained = {(task_names[run.id], value_of(run.settings, "revision")) for run in runs}
+        repeated = len(trained) > len({task for task, _ in trained})
+        for run in runs:
+            words = editions[run.settings["operator"]][sources.own_code[run.id]["operator"]]
+            found[run.id] = {name: value for name, value in run.settings.items() if name != "revision"}
+            if repeated or "revision" in words:
+                found[run.id]["revision"] = value_of(run.settings, "revision")
+            if "code" in words:
+                found[run.id]["operator code"] = words["code"]
+    return found
 
 
 def _plan_task(
@@ -92,7 +137,8 @@ def _plan_task(
     if waiting or not steps.any():
         return None
     groups = {v: Group(v, runs, steps) for v, runs in counted.items() if runs}
-    return Task(name, int(steps[-1]), groups, find_baselines(list(planned), wanted))
+    revisions = {v: value_of(runs[0].run.settings, "revision") for v, runs in planned.items()}
+    return Task(name, int(steps[-1]), groups, find_baselines(revisions, wanted))
 
 
 def _counts(run: Curves, at_step: int | None) -> bool:

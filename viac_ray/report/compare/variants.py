@@ -6,11 +6,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from viac_ray.redact import redact, without_secrets
 from viac_ray.runs import SCOPES, Settings, default_settings, digest, value_of
 from viac_ray.settings import OPERATORS
 
 # These change what a return means, so runs that differ in them are never compared.
 TASK_SETTINGS = ("env", "env_config", "max_episode_steps")
+# A variant has these only where it needs them to be told from another.
+_EDITION = ("revision", "operator code")
 _DM_CONTROL_NAME = re.compile(r"[a-z][a-zA-Z_]*-(?!v\d+$)[a-z0-9_]+")
 
 
@@ -47,13 +50,15 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 
+def task_id(settings: Settings) -> str:
+    return digest([settings.get(name) for name in TASK_SETTINGS])
+
+
 def task_name(settings: Settings) -> str:
-    return " ".join(
-        [
-            settings["env"],
-            *(f"{name}={_text(settings[name])}" for name in TASK_SETTINGS[1:] if name in settings),
-        ]
-    )
+    """Two tasks share this name if they differ only in a secret."""
+    shown = without_secrets(settings)
+    values = [f"{name}={_text(shown[name])}" for name in TASK_SETTINGS[1:] if name in shown]
+    return redact(" ".join([settings["env"], *values]))
 
 
 def is_plain_dm_control(task: str) -> bool:
@@ -82,7 +87,7 @@ def name_variants(all_settings: Iterable[Settings]) -> dict[str, Variant]:
             for name, value in _spelled_out(settings).items()
             if name in main
             or len(values[settings["algorithm"] if value == usual.get(name) else None, name]) > 1
-        }
+        } | {name: settings[name] for name in _EDITION if name in settings}
 
     return {key: Variant(key, settings, shown(settings)) for key, settings in distinct.items()}
 
@@ -94,7 +99,7 @@ def _without_task(settings: Settings) -> Settings:
 def _spelled_out(settings: Settings) -> Settings:
     """The operator's settings, then the others, with those that a run leaves out at their usual value."""
     names = [*sorted(set(settings) - set(SCOPES)), *SCOPES]
-    named_elsewhere = ("algorithm", "operator", *TASK_SETTINGS)
+    named_elsewhere = ("algorithm", "operator", *TASK_SETTINGS, *_EDITION)
     values = {name: value_of(settings, name) for name in names if name not in named_elsewhere}
     return {name: value for name, value in values.items() if value is not ...}
 

@@ -1,5 +1,6 @@
 """What a reader must know before trusting the numbers: missing runs, early steps, mixed versions."""
 
+import re
 from collections import Counter
 
 from viac_ray.redact import redact
@@ -10,6 +11,9 @@ from viac_ray.report.compare.study import Study, Task
 from viac_ray.report.tables.table import Record, Table, formatted, text
 from viac_ray.runs import short_groups
 from viac_ray.storage.results import Curves
+from viac_ray.words import count_states, plural
+
+_STEP = re.compile(r"\bstep [\d,]*\d")
 
 
 def gaps_table(study: Study) -> Table:
@@ -58,9 +62,9 @@ def versions_table(study: Study, sources: Sources) -> Table:
 
 def cautions(study: Study, overall: Overall | None, sources: Sources) -> list[str]:
     notes = []
-    if states := Counter(run.state for run in study.runs if run.state != "finished"):
-        listed = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
-        notes.append(f"Of {len(study.runs):,} runs, not all finished: {listed}.")
+    if states := count_states(run.state for run in study.runs if run.state != "finished"):
+        notes.append(f"Of {len(study.runs):,} runs, not all finished: {states}.")
+    notes += _notes_of_runs(study)
     if left_out := len(study.runs) - len(study.counted):
         notes.append(f"Left out for want of evaluations: {left_out:,} of {len(study.runs):,} runs.")
     if study.at_step is None:
@@ -101,7 +105,21 @@ def _treatment(run: Curves, study: Study) -> str:
 def _versions(run: Curves, task: Task, sources: Sources) -> set[tuple[str, str]]:
     used = [entry for entry in run.commit.versions if entry["from_step"] < task.step]
     pairs = {(name, str(version)) for entry in used for name, version in entry.items() if name != "from_step"}
-    return pairs | {(f"module {name}", digest) for name, digest in sources.own_code[run.run.id].items()}
+    own = sources.own_code[run.run.id].values()
+    return pairs | {(f"module {name}", digest) for code in own for name, digest in code.hashes}
+
+
+def _notes_of_runs(study: Study) -> list[str]:
+    """What was recorded about the runs as they trained. Notes that differ only in their step count as one."""
+    tasks: dict[str, list[str]] = {}
+    for run in study.runs:
+        task = study.counted.get(run.run.id)
+        for note in dict.fromkeys(_STEP.sub("some step", note) for note in run.commit.notes):
+            tasks.setdefault(redact(note).rstrip("."), []).append(task.name if task else "")
+    return [
+        f"{plural(len(names), 'run')} ({_some(sorted({name or 'not counted' for name in names}))}): {note}."
+        for note, names in tasks.items()
+    ]
 
 
 def _held_back(study: Study) -> list[str]:

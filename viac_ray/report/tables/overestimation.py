@@ -132,6 +132,6 @@ def _departures(task: Task, grid: list[Group]) -> str:
     same = all(
         variant.settings.get(k) == v
         for k, v in baseline.settings.items()
-        if k not in ("operator", "expectile")
+        if k not in ("operator", "expectile", "revision")
     )
     return " ".join(changed + ([] if plain and same else [f"baseline {baseline.label}"]))

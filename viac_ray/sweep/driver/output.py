@@ -9,6 +9,7 @@ from typing import Self
 
 from rich.console import Console
 
+from viac_ray.redact import redact
 from viac_ray.storage.logs import LogWriter
 
 
@@ -36,7 +37,7 @@ class Output:
     def say(self, text: str) -> None:
         self.log(text)
         try:
-            self.console.print(text)
+            self.console.print(redact(text))
         except (OSError, SystemExit):  # The terminal or pipe has closed, which is no reason to stop training.
             self.console.quiet = True
 

@@ -1,6 +1,6 @@
 """Where each run stands while a sweep runs, as a table or as one line."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
 from statistics import fmean
@@ -14,6 +14,7 @@ from rich.text import Text
 from viac_ray.runs import short_groups
 from viac_ray.storage.run_folder import SETTLED, Commit, State
 from viac_ray.storage.sweep_folder import Standing
+from viac_ray.words import count_states
 
 _OPEN = ("pending", "running")
 
@@ -50,7 +51,7 @@ class Progress:
             entry = self._entries[id]
             if state in ("running", "finished"):
                 entry.step = result["num_env_steps_sampled_lifetime"]
-            # Smoothed, since an iteration may be mostly evaluation, or mostly a burst of updates.
+            # The rate is smoothed, since an iteration may be mostly evaluation, or mostly a burst of updates.
             entry.state, entry.rate = state, 0.8 * entry.rate + 0.2 * rate if entry.rate else rate
             entry.latest_return = entry.latest_return if latest_return is None else latest_return
             entry.committed_row = entry.committed_row if committed_row is None else committed_row
@@ -65,7 +66,7 @@ class Progress:
 
     def line(self) -> str:
         entries = list(self._entries.values())
-        counts = ", ".join(f"{n} {state}" for state, n in sorted(Counter(e.state for e in entries).items()))
+        counts = count_states(entry.state for entry in entries)
         done, rate, latest, left = _figures(entries)
         parts = [f"{done:4.0%}  {counts}", f"{rate} steps/s", f"return {latest}", f"{left} left", self.footer]
         return " | ".join(filter(None, parts))

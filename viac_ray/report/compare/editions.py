@@ -1,0 +1,68 @@
+"""Sorts runs by the version of the user's code that made them.
+
+A run's `revision` does not settle this, since it is raised for an edit to either the environment or the
+operator, and two sweeps may use one revision for different code.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from viac_ray.provenance.user_code import references
+from viac_ray.runs import Run, digest, value_of
+from viac_ray.storage.sweep_folder import Launch
+
+PARTS = ("env", "operator")
+
+
+@dataclass(frozen=True)
+class Code:
+    """The user's code behind a run's environment or its operator."""
+
+    hashes: tuple[tuple[str, str], ...] = ()  # Each pair names a module or a data file, and gives its hash.
+    revision: int | None = None  # This is None if the part is not the user's own.
+
+    def edits(self, other: "Code") -> list[str]:
+        """The names whose hashes differ. An older record lacks some names, and those do not count."""
+        theirs = dict(other.hashes)
+        return [name for name, ours in self.hashes if theirs.get(name, ours) != ours]
+
+    def agrees_with(self, other: "Code") -> bool:
+        if dict(self.hashes).keys() & dict(other.hashes).keys():
+            return not self.edits(other)
+        return self.revision == other.revision
+
+
+def read_code(launch: Launch, run: Run) -> dict[str, Code]:
+    """The code behind each of a run's `PARTS`."""
+    hashes: dict[str, dict[str, str]] = {part: {} for part in PARTS}
+    for key in references(run):
+        # One name may start with the other, so the longer match owns the key.
+        owners = [part for part in PARTS if key.partition("/")[2].startswith(run.settings[part])]
+        owner = max(owners, key=lambda part: len(run.settings[part]), default="env")
+        # A file that the environment wrote has no hash.
+        hashes[owner] |= {name: value for name, value in launch.code.get(key, {}).items() if value}
+    return {
+        part: Code(tuple(sorted(found.items())), value_of(run.settings, "revision"))
+        if found or ":" in run.settings[part]
+        else Code()
+        for part, found in hashes.items()
+    }
+
+
+def name_editions(codes: Iterable[Code]) -> dict[Code, Mapping[str, str]]:
+    """For each code, the words that set it apart: none if all agree, else its revision or a hash."""
+    editions: list[list[Code]] = []
+    for code in sorted(set(codes), key=lambda code: (code.revision or 0, code.hashes)):
+        if agreeing := next((each for each in editions if all(map(code.agrees_with, each))), None):
+            agreeing.append(code)
+        else:
+            editions.append([code])
+    revisions = [sorted({code.revision or 1 for code in each}) for each in editions]
+    by_revision = sum(map(len, revisions)) == len(set().union(*revisions))
+    names: dict[Code, Mapping[str, str]] = {}
+    for each, own in zip(editions, revisions, strict=True):
+        words = {"revision": ",".join(map(str, own))}
+        if not by_revision:
+            words = {"code": digest([each[0].hashes, own])[:6]}
+        names |= dict.fromkeys(each, words if len(editions) > 1 else {})
+    return names
