@@ -3,8 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from functools import lru_cache
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, lru_cache, partial
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
@@ -66,6 +67,22 @@ def redact(text: str) -> str:
         if _SECRET_VARIABLE.search(name) and len(value) >= _SHORTEST_SECRET
     ]
     return _mask_text(text, [*variables, *_remembered])
+
+
+@cache
+def mask_printing() -> None:
+    """From now on, what Python code prints in this process is redacted.
+
+    It is for a process of our own, whose output Ray keeps in files that other users can read.
+    """
+    for stream in (sys.stdout, sys.stderr):
+        # The stream is changed in place, since logging's handlers hold on to it.
+        stream.write = partial(_write_redacted, stream.write)  # type: ignore[method-assign, union-attr]
+
+
+def _write_redacted(write: Callable[[str], int], text: str) -> int:
+    write(redact(text) if _remembered else text)
+    return len(text)
 
 
 def _is_secret(name: str, value: object) -> bool:
@@ -140,10 +157,10 @@ def _spellings(secret: str) -> set[str]:
 
 def _mask_text(text: str, secrets: list[str]) -> str:
     for secret in sorted((each for each in secrets if each in text), key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
+        if len(secret) >= _SHORTEST_SECRET and not secret.isdigit():
             text = text.replace(secret, MASK)
         else:
-            # A short secret is masked only as a whole value, and a very short one only in quotes.
+            # A number or a short secret is masked only as a whole word, and a very short one only in quotes.
             before, after = (r"(?<![\w./-])", r"(?![\w/-]|\.\d)") if len(secret) > 3 else ("(?<=')", "(?=')")
             text = re.sub(before + re.escape(secret) + after, MASK, text)
     for pattern in _IN_URIS:

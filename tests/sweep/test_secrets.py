@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 
 import pytest
 
@@ -108,3 +110,25 @@ def test_a_shortened_error_shows_no_part_of_a_secret():
     run_with(SECRET)
     for padding in range(270, 310):
         assert SECRET[:3] not in redact(one_line(ValueError(f"{'x' * padding} {SECRET} and more")))
+
+
+def test_a_numeric_secret_does_not_spoil_other_numbers():
+    remember_secrets({"password": 100_000})
+    assert redact("steps=1000000 0.100000 password=100000") == "steps=1000000 0.100000 password=***"
+
+
+def test_a_process_can_mask_all_that_it_prints_or_raises():
+    script = f"""
+import logging
+from viac_ray.redact import mask_printing, remember_secrets
+logging.basicConfig()
+mask_printing()
+remember_secrets({{"token": {SECRET!r}}})
+print("printed", {SECRET!r})
+logging.warning("logged %s", {SECRET!r})
+raise ValueError({SECRET!r})
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
+    assert done.stdout == "printed ***\n"
+    assert "logged ***" in done.stderr
+    assert "ValueError: ***" in done.stderr
