@@ -77,7 +77,7 @@ def mask_printing() -> None:
     """
     for stream in (sys.stdout, sys.stderr):
         # The stream is changed in place, since logging's handlers hold on to it.
-        stream.write = partial(_write_redacted, stream.write)  # type: ignore[method-assign, union-attr]
+        stream.write = partial(_write_redacted, stream.write)  # type: ignore[method-assign]
 
 
 def _write_redacted(write: Callable[[str], int], text: str) -> int:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from command import viac
 
 from viac_ray import redact as redacting
 from viac_ray.errors import one_line
@@ -132,3 +133,23 @@ raise ValueError({SECRET!r})
     assert done.stdout == "printed ***\n"
     assert "logged ***" in done.stderr
     assert "ValueError: ***" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "env_config.api_key=@",  # gym.make repeats its arguments when one is unknown.
+        "env_config=api_key=@",
+        "env_config={api_key:@}",
+        "env_config={api_key: @, api_key: @}",
+        "env_config={api_key: @, 1: 2}",
+        "env_config.api_key:@",
+        "env_config.api_key=*@",
+        "env_config.api_key=!@",
+        "env_config.api_key=(1@",
+        "env_config.api_key=[@",
+    ],
+)
+def test_no_message_about_bad_input_repeats_a_secret(override, tmp_path):
+    arguments = ["quickstart", "env=Pendulum-v1", override.replace("@", SECRET), "--storage", tmp_path]
+    assert SECRET[:6] not in viac("sweep", *arguments, "--dry-run", code=2)

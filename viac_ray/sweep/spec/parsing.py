@@ -16,6 +16,7 @@ from ruamel.yaml.events import AliasEvent, ScalarEvent
 from ruamel.yaml.reader import ReaderError
 
 from viac_ray.errors import UserError
+from viac_ray.redact import without_secrets
 
 MAX_VALUES = 200_000  # This counts values after aliases are expanded.
 MAX_DEPTH = 16
@@ -146,9 +147,10 @@ def _refuse_if_misread(value: object, name: str) -> None:
     if isinstance(value, _Unquoted):
         for pattern, meant in _LOOKALIKES.items():
             if re.fullmatch(pattern, value, re.IGNORECASE):
+                shown = without_secrets({"env_config": {name: value}})["env_config"][name][:40]
                 raise UserError(
-                    f"{value.place}: `{name}` is {value[:40]}, which YAML reads as text. "
-                    f'Write {meant}, or "{value[:40]}" in quotes if you mean the text.'
+                    f"{value.place}: `{name}` is {shown}, which YAML reads as text. "
+                    f'Write {meant}, or "{shown}" in quotes if you mean the text.'
                 )
 
 
