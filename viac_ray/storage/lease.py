@@ -36,6 +36,7 @@ class Holder:
     beat: float
     expiry: float
     released: bool = False
+    folder: str = ""  # Where the lease was taken, which tells it from a copy of its record.
 
     @property
     def lock_file(self) -> Path:
@@ -57,7 +58,12 @@ class Holder:
 
 
 def latest_holder(folder: Folder) -> Holder | None:
-    return next((Holder(**record) for _, record in folder.newest_records()), None)
+    """Who took the lease last. A process that holds a folder does not hold a copy of it."""
+    holder = next((Holder(**record) for _, record in folder.newest_records()), None)
+    # On another host, the same path may name another disk.
+    if holder and holder.folder and holder.host == socket.gethostname() and folder.is_copy_of(holder.folder):
+        return replace(holder, released=True)
+    return holder
 
 
 def live_holder(folder: Folder) -> Holder | None:
@@ -96,7 +102,15 @@ class Lease:
         self._wait_until_free()
         number = max(numbers, default=0) + 1
         token = secrets.token_hex(8)
-        self._holder = Holder(number, socket.gethostname(), os.getpid(), token, time.time(), self._expiry)
+        self._holder = Holder(
+            number,
+            socket.gethostname(),
+            os.getpid(),
+            token,
+            time.time(),
+            self._expiry,
+            folder=str(self._folder),
+        )
         self._lock = self._holder.lock_file.open("x")
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         try:
@@ -143,7 +157,7 @@ class Lease:
         with suppress(StorageError, Superseded):
             check_held(self._folder, self._holder.number)
             renewed = replace(self._holder, beat=time.time(), released=released)
-            self._folder.write_record(numbered(renewed.number), asdict(renewed))
+            self._folder.write_record(numbered(renewed.number), asdict(renewed), flush=released)
             return True
         return False
 

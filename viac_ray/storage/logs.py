@@ -17,7 +17,7 @@ class LogWriter:
         if len(self._text) > PART_BYTES:
             self._part, self._text = self._part + 1, b""
         self._text += redact(text).encode(errors="replace")
-        self._folder.write(f"{self._number:08d}-{self._part:06d}.log", self._text)
+        self._folder.write(f"{self._number:08d}-{self._part:06d}.log", self._text, flush=False)
 
 
 class LogReader:

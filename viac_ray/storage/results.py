@@ -4,16 +4,21 @@ import json
 import os
 import warnings
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate, compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from viac_ray.runs import SCOPES, Run, value_of
+from viac_ray.errors import UserError
+from viac_ray.redact import without_secrets
+from viac_ray.runs import SCOPES, Run, Settings, value_of
 from viac_ray.storage.files import Damaged
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, State
-from viac_ray.storage.sweep_folder import SweepFolder, state_of
+from viac_ray.storage.sweep_folder import PARALLEL_REQUESTS, SweepFolder, state_of
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,25 @@ class Curves:
         return self.steps[~np.isnan(column)], column[~np.isnan(column)]
 
 
+class Results(pd.DataFrame):
+    """A DataFrame whose `groupby` keeps the runs that lack a setting, as the baseline lacks `expectile`."""
+
+    @property
+    def _constructor(self) -> type["Results"]:
+        return Results  # This is how pandas lets a subclass outlive filtering and slicing.
+
+    def groupby(self, *args: Any, dropna: bool = False, **kwargs: Any) -> Any:
+        """As pandas' own, but a missing key forms a group instead of being dropped."""
+        return super().groupby(*args, dropna=dropna, **kwargs)
+
+
 def read_curves(sweep: SweepFolder, runs: list[Run]) -> list[Curves]:
     """Each run's rows up to its budget, so that a run once trained for longer compares fairly."""
+    return list(stream_curves(sweep, runs))
+
+
+def stream_curves(sweep: SweepFolder, runs: list[Run]) -> Iterator[Curves]:
+    """As `read_curves`, but it holds only a few runs at a time."""
     holder = live_holder(sweep.lease)
 
     def read(run: Run) -> Curves:
@@ -58,38 +80,55 @@ def read_curves(sweep: SweepFolder, runs: list[Run]) -> list[Curves]:
         state = state_of(run, commit, holder.number if holder else None)
         return Curves(run, commit, state, steps, metrics, values.reshape(len(rows), len(metrics)))
 
-    return sweep.map(read, runs)
+    for start in range(0, len(runs), PARALLEL_REQUESTS):
+        yield from sweep.map(read, runs[start : start + PARALLEL_REQUESTS])
 
 
-def long_table(curves: list[Curves]) -> pd.DataFrame:
-    """One line per point: `run`, the settings, `seed`, `step`, `metric`, `value`."""
-    given = {name for each in curves for name in each.run.settings}
+def describe_runs(runs: list[Run]) -> pd.DataFrame:
+    """One line for each run: `run`, its settings without their secrets, and `seed`."""
+    shown = [without_secrets(run.settings) for run in runs]
+    given = {name for settings in shown for name in settings}
     names = [name for name in SCOPES if name in given]
     names[3:3] = sorted(given - set(names))
+    table = {"run": _column([run.id for run in runs])}
+    table |= {name: _column([_cell(settings, name) for settings in shown]) for name in names}
+    return pd.DataFrame(table | {"seed": np.array([run.seed for run in runs], dtype=np.int64)})
+
+
+def long_table(curves: list[Curves], described: pd.DataFrame) -> Results:
+    """One line for each point: its run's line of `described`, then `step`, `metric` and `value`."""
     metrics = sorted({metric for each in curves for metric in each.metrics})
-    steps, codes, values = [np.empty(0, np.int64)], [np.empty(0, np.int16)], [np.empty(0)]
-    for each in curves:
+    counts = [np.count_nonzero(~np.isnan(each.values)) for each in curves]
+    steps, codes, values = (np.empty(sum(counts), kind) for kind in (np.int64, np.int16, float))
+    for each, count, stop in zip(curves, counts, accumulate(counts), strict=True):
         row, column = np.nonzero(~np.isnan(each.values))
-        steps.append(each.steps[row])
-        codes.append(np.searchsorted(metrics, each.metrics).astype(np.int16)[column])
-        values.append(each.values[row, column])
-    owner = np.repeat(np.arange(len(curves)), [len(part) for part in values[1:]])
-    per_run: dict[str, list] = {"run": [each.run.id for each in curves]}
-    per_run |= {name: [_cell(each.run, name) for each in curves] for name in names}
-    table = {name: _column(cells).take(owner) for name, cells in per_run.items()}
-    table["seed"] = np.array([each.run.seed for each in curves], dtype=np.int64)[owner]
-    table["step"] = np.concatenate(steps)
-    table["metric"] = pd.Categorical.from_codes(np.concatenate(codes), pd.Index(metrics, dtype=str))
-    table["value"] = np.concatenate(values)
-    return pd.DataFrame(table, copy=False)
+        own = slice(stop - count, stop)
+        steps[own], values[own] = each.steps[row], each.values[row, column]
+        codes[own] = np.searchsorted(metrics, each.metrics)[column]
+    table = {name: column.values.repeat(counts) for name, column in described.items()}
+    metric = pd.Categorical.from_codes(codes, pd.Index(metrics, dtype=str))
+    return Results(table | {"step": steps, "metric": metric, "value": values}, copy=False)
 
 
 def load_results(
-    name: str, storage: str | os.PathLike[str] | None = None, *, all_runs: bool = False
+    name: str,
+    storage: str | os.PathLike[str] | None = None,
+    *,
+    metrics: str | Iterable[str] | None = None,
+    all_runs: bool = False,
 ) -> pd.DataFrame:
-    """The long table of a sweep as last launched or, with `all_runs`, of all that it has ever run."""
+    """A sweep's points, one to a line: `run`, the settings, `seed`, `step`, `metric` and `value`.
+
+    It holds the runs of the last launch or, with `all_runs`, of every launch. `metrics` names the only
+    metrics to load, which saves memory. A setting that a run does not use is missing, and the table's
+    `groupby` keeps such runs.
+    """
     sweep = SweepFolder.existing(name, storage)
-    curves = read_curves(sweep, sweep.all_runs() if all_runs else sweep.last_launch().runs)
+    runs = sweep.all_runs() if all_runs else sweep.last_launch().runs
+    stream = stream_curves(sweep, runs)
+    if metrics is not None:
+        stream = _only({metrics} if isinstance(metrics, str) else set(metrics), stream)
+    curves = list(stream)
     if short := Counter(each.state for each in curves if each.state != "finished"):
         listed = ", ".join(f"{count} {state}" for state, count in sorted(short.items()))
         warnings.warn(
@@ -97,11 +136,23 @@ def load_results(
             f"`viac status {name}` names them.",
             stacklevel=2,
         )
-    return long_table(curves)
+    return long_table(curves, describe_runs(runs))
 
 
-def _cell(run: Run, name: str) -> object:
-    value = value_of(run.settings, name) if name in SCOPES else run.settings.get(name)
+def _only(wanted: set[str], curves: Iterable[Curves]) -> Iterator[Curves]:
+    logged: set[str] = set()
+    for each in curves:
+        logged.update(each.metrics)
+        kept = [metric in wanted for metric in each.metrics]
+        yield replace(each, metrics=list(compress(each.metrics, kept)), values=each.values[:, kept])
+    if logged and (unknown := wanted - logged):  # Before the first row, any name may yet be logged.
+        raise UserError(
+            f"No run has logged the metric {min(unknown)!r}. Choose from: {', '.join(sorted(logged))}."
+        )
+
+
+def _cell(settings: Settings, name: str) -> object:
+    value = value_of(settings, name) if name in SCOPES else settings.get(name)
     if isinstance(value, dict | list):
         return json.dumps(value, sort_keys=True)
     return None if value is ... else value

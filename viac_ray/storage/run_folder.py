@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict
 import numpy as np
 import safetensors.numpy
 
+from viac_ray.redact import without_secrets
 from viac_ray.runs import Run
 from viac_ray.storage.files import FORMAT, Damaged, Folder
 
@@ -51,8 +52,9 @@ class Commit:
     origin: str = ""  # Random: tells this folder from a deleted or foreign one with the same id.
     started: int = 0  # Milliseconds.
     launch: int = 0
-    attempt: int = 0
+    attempt: int = 0  # One, and one more for each time that the run went on after failing or being lost.
     state: State = "pending"
+    finished_at: int | None = None  # The last budget that the run finished, whatever became of it since.
     error: str | None = None
     host: str = ""
     checkpoints: list[Checkpoint] = field(default_factory=list)  # The newest, then the one before.
@@ -67,6 +69,21 @@ class Commit:
     @property
     def step(self) -> int:
         return self.checkpoints[0]["step"] if self.checkpoints else 0
+
+    @property
+    def next_attempt(self) -> int:
+        """The attempt that a new trial would be. Going on from a clean stop or finish is no new attempt."""
+        return self.attempt + (self.attempt == 0 or self.state == "running" or self.error is not None)
+
+    def has_finished(self, budget: int) -> bool:
+        """Whether the run has done all that this budget asks, even if it then failed under a larger one."""
+        if self.step != budget:
+            return self.step > budget
+        # A step's row is the last of its work.
+        row_taken = bool(self.checkpoints) and self.checkpoints[0].get("last_row_step") == budget
+        return (
+            self.state == "finished" or self.finished_at == budget or row_taken or self.last_row_step > budget
+        )
 
     @property
     def position(self) -> tuple[int, ...]:
@@ -132,7 +149,7 @@ class RunFolder:
         about = {
             "format": FORMAT,
             "id": run.id,
-            "settings": run.settings,
+            "settings": without_secrets(run.settings),
             "seed": run.seed,
             "step": commit.step,
         }

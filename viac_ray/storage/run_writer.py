@@ -1,4 +1,8 @@
-"""Writing one run's folder: immutable files first, then the commit record that makes them count."""
+"""Writing one run's folder: immutable files first, then the commit record that makes them count.
+
+The files reach the disk before their record, and the record before anything older is deleted. So a power
+cut leaves either the new commit or the one before it.
+"""
 
 import json
 import secrets
@@ -42,6 +46,7 @@ class RunWriter:
         self.commit, rows = run.history()
         self._open_rows = rows[len(rows) // ROWS_PER_FILE * ROWS_PER_FILE :]
         self._tag = secrets.token_hex(3)
+        self._unflushed: list[str] = []
 
     def record(self, rows: Sequence[Row] = (), snapshot: Snapshot | None = None, **changes: Any) -> None:
         """Commits new metric rows, a checkpoint and changes to the commit's fields, all or nothing."""
@@ -67,7 +72,14 @@ class RunWriter:
         if snapshot:
             checkpoint = self._checkpoint(stem, snapshot, commit.checkpoints[:1])
             commit = replace(commit, checkpoints=[checkpoint, *commit.checkpoints[:1]])
+        for each in (self.commit, commit):  # A record of format 1 has no `finished_at` yet.
+            if each.state == "finished":
+                commit = replace(commit, finished_at=each.step)
+        if commit.step < (commit.finished_at or 0):  # The run has fallen back from a damaged checkpoint.
+            commit = replace(commit, finished_at=None)
 
+        self.run.folder.flush(self._unflushed)
+        self._unflushed.clear()
         try:
             self.run.commits.write_record(numbered(self.number + 1), vars(commit), overwrite=False)
         except FileExistsError:
@@ -116,5 +128,6 @@ class RunWriter:
         )
 
     def _put(self, name: str, data: bytes) -> File:
-        self.run.folder.write(name, data)
+        self.run.folder.write(name, data, flush=False)  # Flushing a commit's files together is quicker.
+        self._unflushed.append(name)
         return File(name=name, crc32=zlib.crc32(data))

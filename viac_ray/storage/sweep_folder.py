@@ -15,6 +15,7 @@ from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, RunFolder, State
 
 DEFAULT_STORAGE = "viac_runs"
+PARALLEL_REQUESTS = 32
 Item = TypeVar("Item")
 T = TypeVar("T")
 
@@ -139,12 +140,14 @@ class SweepFolder:
         """Reads or writes many runs. On S3, latency dominates, so requests overlap."""
         if self.folder.is_local:
             return [access(item) for item in items]
-        with ThreadPoolExecutor(32) as pool:
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
             return list(pool.map(access, items))
 
     def _latest(self, run: Run) -> Commit:
-        """With the return at the run's budget, if it was once trained for longer."""
+        """The run's newest commit, without the error or the return that a larger budget led to."""
         commit = self.run(run).latest()
+        if commit.error and commit.has_finished(run.steps or 0):
+            commit = replace(commit, error=None)
         if run.steps is None or commit.last_row_step <= run.steps:
             return commit
         within = None
@@ -161,9 +164,7 @@ class SweepFolder:
 
 def state_of(run: Run, commit: Commit, live_launch: int | None) -> State:
     """The stored state, corrected for today's budget and for a launch that has died."""
-    budget = run.steps or 0
-    went_on = commit.step > budget or commit.step == budget < commit.last_row_step  # Under a larger budget.
-    if went_on or (commit.step == budget and commit.state == "finished"):
+    if commit.has_finished(run.steps or 0):
         return "finished"
     if commit.state == "diverged" or (commit.launch == live_launch and commit.state != "finished"):
         return commit.state

@@ -107,8 +107,11 @@ class Queue:
     def _close_attempt(self, member: Waiting, state: State, failure: str | None) -> Commit:
         while True:
             writer = RunWriter(self._plan.sweep.run(member.run))
-            attempt = writer.commit.attempt + (writer.commit.state != "running")  # It died before its claim.
-            with suppress(Superseded):  # By the lost trial's last commit; ours then shuts it out.
+            # A trial that died before it claimed the run has not counted its own attempt.
+            attempt = (
+                writer.commit.attempt if writer.commit.state == "running" else writer.commit.next_attempt
+            )
+            with suppress(Superseded):  # The lost trial committed once more. Our next try shuts it out.
                 error = cause_of(failure) if failure else None
                 writer.record(launch=self._launch, attempt=attempt, state=state, error=error)
                 if failure:
