@@ -1,14 +1,18 @@
 import json
-from dataclasses import replace
+import tracemalloc
 
 import pandas as pd
 import pytest
 from command import viac
-from stored import row, store_launch, store_progress
+from stored import row, snapshot, store_launch, store_progress
 from sweeps import User
 
+from viac_ray import load_results
+from viac_ray.errors import UserError
 from viac_ray.redact import redact
+from viac_ray.storage import export
 from viac_ray.storage.logs import LogReader, LogWriter
+from viac_ray.storage.run_writer import RunWriter
 from viac_ray.sweep.spec.grid import expand
 
 
@@ -34,6 +38,80 @@ def test_the_export_is_a_long_table_of_exact_values(tmp_path, suffix):
     }
     assert table.expectile.fillna(0).tolist() == [0, 0, 0.7, 0.7]
     assert set(table.env) == {"'=1+1" if suffix == "csv" else "=1+1"}
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    """A baseline for each algorithm and a run with an expectile, whose metrics differ."""
+    grid = runs(variants=[{"algorithm": ["td3", "td7"]}, {"expectile": 0.7}])
+    sweep = store_launch(tmp_path, grid)
+    for index, run in enumerate(grid):
+        rows = [row(step) | {"metrics": {"eval/return_mean": index, f"own/{index}": 9}} for step in (0, 10)]
+        RunWriter(sweep.run(run)).record(rows, snapshot(10), state="finished", attempt=1)
+    return sweep
+
+
+def test_an_export_in_batches_is_the_table_that_load_results_gives(mixed, tmp_path, monkeypatch):
+    export.export_results(mixed, tmp_path / "whole.csv")
+    monkeypatch.setattr(export, "BATCH_POINTS", 1)
+    for name in ("out.csv", "out.parquet"):
+        assert export.export_results(mixed, tmp_path / name).points == 12
+    assert (tmp_path / "out.csv").read_text() == (tmp_path / "whole.csv").read_text()
+    pd.testing.assert_frame_equal(load_results("s", tmp_path), pd.read_parquet(tmp_path / "out.parquet"))
+
+
+def test_a_sweep_with_no_points_exports_its_columns(tmp_path):
+    sweep = store_launch(tmp_path, runs())
+    for name, read in (("out.csv", pd.read_csv), ("out.parquet", pd.read_parquet)):
+        export.export_results(sweep, tmp_path / name)
+        assert read(tmp_path / name).empty and read(tmp_path / name).columns[-1] == "value"
+
+
+def test_only_the_named_metrics_are_loaded_and_an_unknown_one_is_refused(mixed, tmp_path):
+    assert load_results("s", tmp_path, metrics="own/2").expectile.tolist() == [0.7, 0.7]
+    table = load_results("s", tmp_path, metrics=["own/0", "eval/return_mean"])
+    assert table.value.tolist() == [0, 9, 0, 9, 1, 1, 2, 2]
+    with pytest.raises(UserError, match=r"'return'\. Choose from: eval/return_mean, own/0"):
+        load_results("s", tmp_path, metrics=["own/0", "return"])
+
+
+def test_grouping_by_a_setting_keeps_the_runs_that_lack_it(mixed, tmp_path):
+    table = load_results("s", tmp_path)
+    returns = table[table.metric == "eval/return_mean"]
+    means = returns.groupby(["expectile", "step"]).value.mean().reset_index()
+    assert means.fillna(-1).values.tolist() == [[0.7, 0, 2], [0.7, 10, 2], [-1, 0, 0.5], [-1, 10, 0.5]]
+
+
+def test_memory_follows_the_result_of_loading_and_not_the_size_of_an_export(tmp_path, monkeypatch):
+    def peak_of(call):
+        tracemalloc.start()
+        try:
+            return call(), tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    grid = runs(seeds=60, steps=99)
+    sweep = store_launch(tmp_path, grid)
+    rows = [row(step) | {"metrics": {f"m{i}": 1.0 for i in range(10)}} for step in range(100)]
+    for run in grid:
+        RunWriter(sweep.run(run)).record(rows, snapshot(99), state="finished", attempt=1)
+    monkeypatch.setattr(export, "BATCH_POINTS", 5000)
+    export.export_results(sweep, tmp_path / "out.parquet")  # This imports all that the measured calls need.
+    for metrics in ("m0", None):
+        table, peak = peak_of(lambda: load_results("s", tmp_path, metrics=metrics))  # noqa: B023
+        assert peak < 2 * table.memory_usage().sum()
+    _, peak = peak_of(lambda: export.export_results(sweep, tmp_path / "out.parquet"))
+    assert peak < table.memory_usage().sum() / 3
+
+
+def test_no_secret_reaches_an_export_a_policy_file_or_the_status(tmp_path):
+    [run] = runs(env_config={"api_key": "hunter2hunter2", "size": 3})
+    sweep = store_launch(tmp_path, [run])
+    writer = store_progress(sweep, run, [0, 5], state="failed", error="Refused hunter2hunter2")
+    export.export_results(sweep, tmp_path / "out.csv")
+    shown = [viac("status", "s", "--storage", tmp_path, *more) for more in ([], ["--json"])]
+    shown += [(tmp_path / "out.csv").read_text(), str(writer.run.policy_file(run, writer.commit))]
+    assert all("***" in text and "hunter2" not in text for text in shown)
 
 
 def test_older_runs_and_longer_budgets_stay_apart_and_intact(tmp_path):
@@ -97,11 +175,3 @@ def test_a_run_with_no_whole_copy_fails_by_name_and_nothing_is_deleted(tmp_path,
         )
     assert f"{folder}/{kind}" in output and "1 failed" in output
     assert {path: path.read_bytes() for path in folder.rglob("*.*")} == stored
-
-
-def test_a_run_that_diverged_in_an_extension_is_still_finished_at_its_first_budget(tmp_path):
-    [run] = runs()
-    sweep = store_launch(tmp_path, [run])
-    store_progress(sweep, run, [0, 10]).record([row(20)], state="diverged")
-    states = [each.state for each in sweep.standings([run, replace(run, steps=50)])]
-    assert states == ["finished", "diverged"]

@@ -10,11 +10,11 @@ from viac_ray.storage.run_writer import RunWriter, Snapshot
 from viac_ray.storage.sweep_folder import Launch, SweepFolder
 
 
-def store_launch(storage, runs, name="s"):
+def store_launch(storage, runs, name="s", **fields):
     sweep = SweepFolder(Folder.at(storage), name)
     with Lease(sweep.lease, "test") as number:
         options = SweepSettings(name=name).model_dump()
-        sweep.save_launch(number, Launch(runs, options, code=fingerprints(runs)))
+        sweep.save_launch(number, Launch(runs, options, code=fingerprints(runs), **fields))
     return sweep
 
 

@@ -19,13 +19,6 @@ from viac_ray.tracking.publisher import Deleted, Publisher
 RUNS = expand({"env": "toy", "expectile": 0.7, "hidden_size": 8, "seeds": 2, "steps": 1500})
 
 
-@pytest.fixture(scope="module")
-def empty_database(tmp_path_factory):
-    path = tmp_path_factory.mktemp("mlflow") / "mlflow.db"
-    location.connect(f"sqlite:///{path}")
-    return path
-
-
 @pytest.fixture
 def uri(tmp_path, empty_database, monkeypatch):
     monkeypatch.setattr(afterwards, "after_sweep", lambda *_: None)

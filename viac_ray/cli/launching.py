@@ -20,7 +20,8 @@ from viac_ray.storage.sweep_folder import Launch, SweepFolder
 from viac_ray.sweep.plan import preflight
 from viac_ray.sweep.plan.packing import form_packs, share_of
 from viac_ray.sweep.plan.plan import Plan, make_plan
-from viac_ray.tracking.location import remembered_uri, sqlite_file, tracking_uri, unless_default
+from viac_ray.tracking.destination import destination
+from viac_ray.tracking.location import sqlite_file, tracking_uri, unless_default
 
 
 @dataclass(frozen=True)
@@ -56,11 +57,14 @@ def open_cluster(address: str | None, runs: Sequence[Run]) -> Cluster:
     return RemoteCluster(address, runs)
 
 
-def drivers_uri(storage: Folder, given_uri: str | None, remembered: str | None = None) -> str:
+def drivers_uri(storage: Folder, given_uri: str | None) -> str:
+    """The MLflow that a new sweep would publish to from this process."""
+    return tracking_uri(storage, _or_drivers_own(given_uri))
+
+
+def _or_drivers_own(given_uri: str | None) -> str | None:
     """In a job, the head's own variable applies."""
-    return tracking_uri(
-        storage, remembered_uri(given_uri or os.environ.get("MLFLOW_TRACKING_URI"), remembered)
-    )
+    return given_uri or os.environ.get("MLFLOW_TRACKING_URI")
 
 
 def _plan(request: Request) -> Plan:
@@ -82,7 +86,7 @@ def _submit(request: Request, address: str, detach: bool) -> None:
 
 def _drive(request: Request, address: str | None) -> None:
     sweep = request.sweep
-    uri = drivers_uri(sweep.storage, request.given_uri, request.launch.tracking_uri)
+    uri = destination(sweep, _or_drivers_own(request.given_uri))
     plan = _plan(
         replace(request, launch=replace(request.launch, tracking_uri=unless_default(sweep.storage, uri)))
     )

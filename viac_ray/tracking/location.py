@@ -1,11 +1,10 @@
 """Where MLflow is: the user's server, or a SQLite file of our own."""
 
 import os
-import tempfile
-from contextlib import suppress
+import re
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import psutil
 
@@ -32,12 +31,13 @@ _NETWORK_FILESYSTEMS = (
 
 
 def tracking_uri(storage: Folder, given: str | None = None) -> str:
+    """The given URI, checked and with any path made absolute, or else this storage's default."""
     if not given:
-        return f"{_SQLITE}{_default_folder(storage) / 'mlflow.db'}"
+        return sqlite_uri(_default_folder(storage) / "mlflow.db")
     if urlsplit(given).scheme.partition("+")[0] not in _SCHEMES and given != "databricks":
         raise UserError(f"`--tracking-uri` is {redact(given)!r}. Write http://HOST:PORT, or sqlite:///FILE.")
     file = sqlite_file(given)
-    return f"{_SQLITE}{file.absolute()}" if file else given
+    return sqlite_uri(file) + "".join(given.partition("?")[1:]) if file else given
 
 
 def unless_default(storage: Folder, uri: str) -> str | None:
@@ -45,41 +45,35 @@ def unless_default(storage: Folder, uri: str) -> str | None:
     return None if uri == tracking_uri(storage) else redact(uri)
 
 
-def remembered_uri(given: str | None, remembered: str | None) -> str | None:
-    """The given URI, or else the last launch's, so that a sweep's curves stay in one place."""
-    if not given and remembered and "***" in remembered:
-        raise UserError(
-            f"This sweep publishes to {remembered}. Give that, with its secret, as --tracking-uri."
-        )
-    return given or remembered
+def sqlite_uri(file: Path) -> str:
+    """The URI of a database, with whatever would not be read as part of its path escaped."""
+    return _SQLITE + re.sub("[%?#&]", lambda found: quote(found[0]), str(file.absolute()))
 
 
 def sqlite_file(uri: str) -> Path | None:
-    return Path(uri.removeprefix(_SQLITE)) if uri.startswith(_SQLITE) else None
+    """The file that SQLAlchemy opens for this URI, if it opens one."""
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])) if uri.startswith(_SQLITE) else None
 
 
 def connect(uri: str) -> Any:
+    """An MlflowClient. MLflow is imported only now, because that takes seconds."""
     from mlflow import MlflowClient
 
-    if (file := sqlite_file(uri)) and not file.exists():
-        # Made aside: a kill during MLflow's migrations, or two at once, would leave a broken database.
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=file.parent) as aside:
-            from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+    if file := sqlite_file(uri):
+        from viac_ray.tracking.database import DatabaseClient, prepare_database
 
-            store = SqlAlchemyStore(f"{_SQLITE}{aside}/mlflow.db", artifact_folder(file).as_uri())
-            store.engine.dispose()
-            with suppress(FileExistsError):
-                os.link(f"{aside}/mlflow.db", file)
+        prepare_database(file)
+        return DatabaseClient(uri)
     return MlflowClient(uri)
 
 
 def artifact_folder(database: Path) -> Path:
+    """The folder beside a SQLite database that holds its artifacts."""
     return database.with_name(f"{database.name}-artifacts")
 
 
 def _default_folder(storage: Folder) -> Path:
-    """SQLite's locks are unsafe on network disks."""
+    """The storage itself, unless that is on a network, where SQLite's locks are unsafe."""
     if storage.is_local and not _on_network(Path(str(storage))):
         return Path(str(storage))
     state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "viac-ray"

@@ -47,9 +47,11 @@ def _list_sweeps(location: str | None, json: bool) -> None:
 
 def _list_runs(name: str, storage: str | None, json: bool, all_runs: bool) -> None:
     from viac_ray.cli.terminal.text import print_columns, run_json
+    from viac_ray.redact import redact, without_secrets
     from viac_ray.runs import short_groups
     from viac_ray.storage.lease import live_holder
     from viac_ray.storage.sweep_folder import SweepFolder
+    from viac_ray.tracking.destination import remembered_uri
     from viac_ray.tracking.lag import describe_lag
     from viac_ray.words import count_states
 
@@ -57,15 +59,15 @@ def _list_runs(name: str, storage: str | None, json: bool, all_runs: bool) -> No
     launch = sweep.last_launch()
     standings = sweep.standings(sweep.all_runs() if all_runs else launch.runs)
     holder = live_holder(sweep.lease)
-    lag = describe_lag(
-        sweep,
-        launch.tracking_uri,
-        {each.run.id: each.commit.last_row_step for each in standings},
-        running=bool(holder),
-    )
+    committed = {each.run.id: each.commit.last_row_step for each in standings}
+    lag = redact(describe_lag(sweep, remembered_uri(sweep), committed, running=bool(holder)))
     if json:
         held = holder and {"host": holder.host, "pid": holder.pid}
         runs = [run_json(each) for each in standings]
+        for shown in runs:  # Masking the whole text instead could hit a number, or break the JSON.
+            shown["settings"] = without_secrets(shown["settings"])
+            shown["error"] = shown["error"] and redact(shown["error"])
+            shown["notes"] = [redact(note) for note in shown["notes"]]
         return print(json_text.dumps({"name": name, "holder": held, "mlflow_lag": lag or None, "runs": runs}))
     lines = [["id", "run", "state", "step", "return", "attempts", ""]]
     names = short_groups(each.run for each in standings)
@@ -81,7 +83,7 @@ def _list_runs(name: str, storage: str | None, json: bool, all_runs: bool) -> No
                 f"{commit.step:,}/{run.steps:,}",
                 latest,
                 str(commit.attempt),
-                remarks,
+                remarks and redact(remarks),
             ]
         )
     print_columns(lines)

@@ -10,15 +10,13 @@ def sync(name: Name, storage: Storage = None, tracking_uri: TrackingUri = None) 
     from viac_ray.redact import redact
     from viac_ray.storage.lease import Held, Lease
     from viac_ray.storage.sweep_folder import SweepFolder
-    from viac_ray.tracking import location
+    from viac_ray.tracking.destination import destination
     from viac_ray.tracking.lag import record_progress
     from viac_ray.tracking.publisher import Publisher, publisher_lease
     from viac_ray.words import plural
 
     sweep = SweepFolder.existing(name, storage)
-    uri = location.tracking_uri(
-        sweep.storage, location.remembered_uri(tracking_uri, sweep.last_launch().tracking_uri)
-    )
+    uri = destination(sweep, tracking_uri)
     try:
         for restored in Publisher(sweep, uri, restore=True).restored:
             print(f"Restored {restored}, which had been deleted in MLflow.")

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sqlite3
 import sys
 from typing import Annotated
 
@@ -25,11 +26,17 @@ def ui(
     uri = location.tracking_uri(folder, tracking_uri)
     if uri.startswith(("http", "databricks")):
         return print(f"MLflow is already served at {redact(uri)}")
-    if (database := location.sqlite_file(uri)) and not database.exists():
-        if not sweep_names(folder):
-            raise UserError(f"There are no sweeps in {folder}. Launch one, or pass --storage.")
-        location.connect(uri)
-        print("This machine's MLflow database is new. For a sweep that has ended, run `viac sync NAME`.")
+    if database := location.sqlite_file(uri):
+        from viac_ray.tracking.database import prepare_database
+
+        if not database.exists():
+            if not sweep_names(folder):
+                raise UserError(f"There are no sweeps in {folder}. Launch one, or pass --storage.")
+            print("This machine's MLflow database is new. For a sweep that has ended, run `viac sync NAME`.")
+        try:
+            prepare_database(database)
+        except (sqlite3.Error, OSError) as error:
+            raise UserError(f"Cannot set up {database} for its present place: {error}.") from None
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:

@@ -1,0 +1,110 @@
+"""An MLflow that is a SQLite file, with its artifacts in a folder beside it, wherever the two are moved."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+from viac_ray.errors import UserError
+from viac_ray.storage.files import flush_to_disk
+from viac_ray.tracking.location import artifact_folder, sqlite_uri
+
+_BUSY_SECONDS = 20
+# MLflow keeps an absolute URI in each of these columns, and has no call that changes one.
+_ARTIFACT_COLUMNS = {"experiments": "artifact_location", "runs": "artifact_uri"}
+# These tags say that a policy or a report is in place. Without them, the next pass uploads it again.
+_FORGET_UPLOADS = """
+    DELETE FROM tags WHERE key = 'viac.policy_step' OR key = 'viac.summary_content'
+        AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = 'viac.summary' AND value = 'report')
+"""
+
+
+class DatabaseClient(MlflowClient):
+    """A client whose uploads go where this database says, and are on the disk before any tag claims them."""
+
+    def log_artifact(self, run_id: str, local_path: str | Path, artifact_path: str | None = None) -> None:
+        """Uploads one file."""
+        with self._artifacts(run_id) as artifacts:
+            artifacts.log_artifact(os.fspath(local_path), artifact_path)
+
+    def log_artifacts(self, run_id: str, local_dir: str, artifact_path: str | None = None) -> None:
+        """Uploads all that a folder holds."""
+        with self._artifacts(run_id) as artifacts:
+            artifacts.log_artifacts(local_dir, artifact_path)
+
+    @contextmanager
+    def _artifacts(self, run_id: str) -> Iterator[Any]:
+        # MLflow's own methods cache this URI by the run's id, which a copy shares with its original.
+        uri = self.get_run(run_id).info.artifact_uri or ""
+        yield get_artifact_repository(uri)
+        if uri.startswith(("file:", "/")):
+            folder = Path(local_file_uri_to_path(uri))
+            flush_to_disk([*folder.rglob("*"), folder, *folder.parents])
+
+
+def prepare_database(file: Path) -> None:
+    """Creates the database, or points one that was moved or copied at the artifacts beside it."""
+    if not file.exists():
+        return _create(file)
+    try:
+        for old in _former_artifact_folders(file):
+            _relocate(file, old)
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise
+        raise UserError(
+            f"{file} is damaged, as a copy taken during a write can be. "
+            "Move it aside, and `viac sync NAME` will rebuild it from storage."
+        ) from None
+
+
+def _create(file: Path) -> None:
+    # It is made aside, because a kill during MLflow's migrations, or two at once, would leave it broken.
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=file.parent) as aside:
+        new = Path(aside, file.name)
+        SqlAlchemyStore(sqlite_uri(new), artifact_folder(file).as_uri()).engine.dispose()
+        with suppress(FileExistsError):
+            os.link(new, file)
+
+
+def _former_artifact_folders(file: Path) -> set[str]:
+    """The URI of each folder in which this database kept its artifacts when it was somewhere else."""
+    with closing(sqlite3.connect(file, _BUSY_SECONDS)) as database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiments'").fetchone():
+            return set()  # MLflow has yet to make its tables.
+        found = database.execute(
+            "SELECT artifact_location FROM experiments WHERE artifact_location LIKE 'file:%'"
+        )
+        folders = {
+            uri: Path(local_file_uri_to_path(uri)) for uri in (row[0].rpartition("/")[0] for row in found)
+        }
+    own = artifact_folder(file)
+    return {uri for uri, path in folders.items() if path.name == own.name and path.resolve() != own.resolve()}
+
+
+def _relocate(file: Path, old: str) -> None:
+    if file.stat().st_nlink > 1:  # A copy made of hard links shares this very file with its original.
+        unshared = file.with_name(f".{file.name}.{os.getpid()}")
+        shutil.copy(file, unshared)
+        flush_to_disk([unshared])
+        unshared.replace(file)
+    prefixes = {"old": f"{old}/", "new": f"{artifact_folder(file).as_uri()}/"}
+    with closing(sqlite3.connect(file, _BUSY_SECONDS)) as database, database:
+        for table, column in _ARTIFACT_COLUMNS.items():
+            database.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE instr({column}, :old) = 1",
+                prefixes,
+            )
+        # The artifacts may have been left behind, or copied before the upload that their tags describe.
+        database.execute(_FORGET_UPLOADS)
