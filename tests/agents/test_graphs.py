@@ -8,7 +8,8 @@ from packs import assert_same_state, make_pack
 
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Replay
-from viac_ray.training.capture.guard import ReplayMismatch, capture, record_cuda_graph
+from viac_ray.training.capture.cuda_graph import record_cuda_graph
+from viac_ray.training.capture.guard import ReplayMismatch, capture
 from viac_ray.training.capture.tape import TapeRecorder
 
 RECORDERS = pytest.mark.parametrize(
@@ -49,6 +50,20 @@ def test_what_a_graph_cannot_hold_is_named(unsafe, named):
     x = torch.ones(2, 1)
     with pytest.raises(ReplayMismatch, match=named):
         capture(lambda: unsafe(x), {"x": x}, TapeRecorder())
+
+
+@pytest.mark.parametrize("product", [torch.prod, lambda x: x.prod(1), lambda x: x.cumprod(1)])
+def test_a_gradient_that_reads_on_the_host_only_while_no_tape_watches_is_named(product):
+    x = torch.full((2, 3), 0.5, requires_grad=True)
+
+    def gradient():
+        return torch.autograd.grad(product(x).sum(), x)
+
+    with torch.profiler.profile() as unwatched:
+        gradient()
+    assert {"aten::item", "aten::nonzero"} & {event.name for event in unwatched.events()}
+    with pytest.raises(ReplayMismatch, match=r"the gradient of \w*prod.. cannot be captured"):
+        TapeRecorder()(gradient)
 
 
 @pytest.mark.gpu

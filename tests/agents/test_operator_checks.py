@@ -17,6 +17,10 @@ def test_an_operator_with_state_noise_and_a_schedule_passes():
     assert problems("operators:Sound") == {}
 
 
+def test_an_operator_with_a_cross_entropy_and_a_product_passes():
+    assert problems("operators:CrossEntropy") == {}
+
+
 @pytest.mark.parametrize(
     ("operator", "check", "named"),
     [
@@ -24,6 +28,7 @@ def test_an_operator_with_state_noise_and_a_schedule_passes():
         ("CountsInPython", "resume", "differs after a resume"),
         ("CountsInPython", "capture", "assigns to `self.count`"),
         ("ReadsTensors", "capture", "on the host"),
+        ("DifferentiatesAProduct", "capture", "the gradient of prod()"),
         ("DrawsGlobally", "capture", "global generator"),
         ("KeepsAnAxis", "pack", "must return [run, batch]"),
         ("ForgetsToTranspose", "pack", "Is .mT missing?"),

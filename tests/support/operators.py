@@ -2,6 +2,7 @@
 
 import torch
 from pydantic import model_validator
+from torch.nn.functional import binary_cross_entropy
 
 from viac_ray import Operator, OperatorSettings
 
@@ -18,6 +19,15 @@ class Sound(Operator):
         self.spread.lerp_(values.std((1, 2), keepdim=True), 0.1)
         jitter = self.uniform("jitter", 1, 1) + self.normal("jitter", *values.shape[1:])
         return (values + self.settings.optimism * self.spread * jitter / self.updates).mean(1)
+
+
+class CrossEntropy(Operator):
+    def bootstrap(self, next_state):
+        values = next_state.values(3)
+        return values.mean(1) + values.tanh().prod(1)
+
+    def critic_loss(self, error):
+        return binary_cross_entropy(error.sigmoid(), torch.full_like(error, 0.5), reduction="none")
 
 
 class Bolder(Operator):
@@ -50,6 +60,11 @@ class CountsInPython(Operator):
 class ReadsTensors(Operator):
     def critic_loss(self, error):
         return error * error if self.updates[0] > 5 else error.abs()
+
+
+class DifferentiatesAProduct(Operator):
+    def critic_loss(self, error):
+        return error * error * (1 + error * error).prod(1, keepdim=True)
 
 
 class DrawsGlobally(Operator):

@@ -19,7 +19,8 @@ from viac_ray.agents.td7 import TD7Agent
 from viac_ray.errors import one_line
 from viac_ray.runs import Run, value_of
 from viac_ray.settings import OPERATORS
-from viac_ray.training.capture.guard import Function, Recorder, ReplayMismatch, capture, record_cuda_graph
+from viac_ray.training.capture.cuda_graph import record_cuda_graph
+from viac_ray.training.capture.guard import Function, Recorder, ReplayMismatch, capture
 from viac_ray.training.capture.tape import TapeRecorder
 
 AGENTS: dict[str, Callable[..., Agent]] = {"td3": TD3Agent, "sac": SACAgent, "td7": TD7Agent}

@@ -7,13 +7,20 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from viac_ray.agents.torch_private import adam_step, copy_each, lerp_each
+
 Network = TypeVar("Network", bound=nn.Module)
 
 
 class Adam(nn.Module):
-    """torch's fused Adam with its defaults, less `torch.optim`'s bookkeeping, and with state by run."""
+    """Adam with torch's defaults, for weights that have a leading run axis.
 
-    age: Tensor  # For bias correction; the kernel wants float32, which stops counting at 2^24.
+    In an operator's `setup`, assign `Adam(network.parameters(), lr)` to an attribute, and its state is
+    checkpointed. Then call `minimize` with each run's loss. Unlike `torch.optim.Adam`, it is safe to record
+    and replay.
+    """
+
+    age: Tensor  # Bias correction reads it. It must be a float32, which stops counting at 2^24.
     steps_taken: Tensor
 
     def __init__(self, parameters: Iterable[Tensor], lr: float) -> None:
@@ -30,34 +37,21 @@ class Adam(nn.Module):
         self._ages = [self.age[0]] * len(self._weights)
 
     def minimize(self, loss: Tensor) -> None:
-        """One step on `loss`, `[run]`. It is summed, so each run gets its own gradient."""
+        """Takes one step on `loss`, `[run]`. Each run's weights get the gradient of that run's loss."""
         gradients = [each.contiguous() for each in torch.autograd.grad(loss, self._weights, self._ones)]
         with torch.no_grad():
             self.age.add_(1)
             self.steps_taken.add_(1)
-            torch._fused_adam_(
-                self._weights,
-                gradients,
-                self._means,
-                self._squares,
-                [],
-                self._ages,
-                lr=self._lr,
-                beta1=0.9,
-                beta2=0.999,
-                weight_decay=0.0,
-                eps=1e-8,
-                amsgrad=False,
-                maximize=False,
-            )
+            adam_step(self._weights, gradients, self._means, self._squares, self._ages, self._lr)
 
     def continue_from(self, other: "Adam") -> None:
         """Takes over another optimiser's moments and age."""
-        torch._foreach_copy_(self._means + self._squares, other._means + other._squares)
+        copy_each(self._means + self._squares, other._means + other._squares)
         self.age.copy_(other.age)
 
 
 def frozen_copy(network: Network) -> Network:
+    """A copy that gets no gradients, to serve as a target network."""
     return deepcopy(network).requires_grad_(False)
 
 
@@ -70,8 +64,10 @@ class Follower:
 
     @torch.no_grad()
     def move(self, share: float) -> None:
-        torch._foreach_lerp_(self._target, self._source, share)
+        """Moves `share` of the way, which is Polyak averaging."""
+        lerp_each(self._target, self._source, share)
 
     @torch.no_grad()
     def copy(self) -> None:
-        torch._foreach_copy_(self._target, self._source)
+        """Moves all the way."""
+        copy_each(self._target, self._source)

@@ -1,7 +1,8 @@
 """The cheapest way to make each of a tape's calls, with the result that torch gives, bit for bit.
 
-Between large products a call finds its code gone from the cache, so on small tensors the way to the kernel
-is the whole cost. NumPy's way is the shortest, and it agrees with torch wherever IEEE 754 fixes the result.
+Each large matrix product pushes torch's own code out of the CPU's cache, so on a small tensor nearly all of a
+call's time goes into reaching the kernel. NumPy gets there soonest, and it agrees with torch wherever
+IEEE 754 fixes the result.
 """
 
 from functools import cache, partial
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tag, Tensor
 
+from viac_ray.agents.torch_private import CONVERSION_KERNEL, OPTIMIZER_KERNELS, native_function, schema
 from viac_ray.training.capture.guard import Function
 
 aten = torch.ops.aten
@@ -30,7 +32,8 @@ UFUNCS: dict[str, np.ufunc] = {
     "bitwise_xor": np.bitwise_xor,
     "bitwise_right_shift": np.right_shift,
 }
-_SAME_ARGUMENTS = {"bmm", "baddbmm", "sum", "amin", "cat", "index_select", "_fused_adam_", "_foreach_lerp_"}
+# Besides the pointwise kernels, these have a function in `torch` that takes the same arguments.
+_SAME_ARGUMENTS = {"bmm", "baddbmm", "sum", "amin", "cat", "index_select", *OPTIMIZER_KERNELS}
 _CONSTANTS = {"new_zeros", "new_ones", "zeros_like", "full_like", "scalar_tensor"}
 
 
@@ -40,9 +43,10 @@ def bind(kernel: Any, args: tuple, kwargs: dict[str, Any], outputs: list[Tensor]
     out = outputs[0] if outputs else args[0]
     if name in _CONSTANTS:
         return [_copy(out, kernel(*args, **kwargs))]
-    if name in ("clone", "_to_copy", "copy"):
+    if name in ("clone", CONVERSION_KERNEL, "copy"):
         return [_copy(out, args[0 if outputs else 1])]
-    if kernel is aten.mean.dim and out.dtype == args[0].dtype == torch.float32:  # As torch does it.
+    if kernel is aten.mean.dim and out.dtype == args[0].dtype == torch.float32:
+        # Torch also takes a mean as a sum and then a division.
         count = args[0].numel() // out.numel()
         return bind(aten.sum.dim_IntList, args, {}, outputs) + bind(aten.div_.Tensor, (out, count), {}, [])
     ufunc, operands = (np.subtract, args[::-1]) if name == "rsub" else (UFUNCS.get(name), args)
@@ -62,14 +66,14 @@ def _copy(out: Tensor, source: Tensor) -> Function:
 
 
 def _in_numpy(ufunc: np.ufunc, operands: tuple, out: Tensor) -> Function | None:
-    """None unless NumPy would compute in the type that torch does."""
+    """The call through NumPy, or None if NumPy would be no faster or compute in another type than torch."""
     if len(operands) != ufunc.nin:
         return None
     dtype = torch.result_type(operands[0], operands[-1])
     tensors = [each if isinstance(each, Tensor) else torch.tensor(each, dtype=dtype) for each in operands]
     if out.dtype not in (dtype, torch.bool) or not _suits_numpy(out, *tensors):
         return None
-    # A lone number as a scalar, since broadcasting would take NumPy off its short way.
+    # A lone number goes in as a scalar, since NumPy is slower when it has to broadcast.
     arrays = [(each.squeeze() if each.numel() == 1 else each).numpy() for each in tensors]
     if np.result_type(*arrays) != torch.empty(0, dtype=dtype).numpy().dtype:
         return None
@@ -82,17 +86,17 @@ def _in_torch(kernel: Any, args: tuple, kwargs: dict[str, Any], outputs: list[Te
     if (
         len(args) > 1
         and isinstance(args[1], int | float)
-        and str(kernel._schema.arguments[1].type) == "Tensor"
+        and str(schema(kernel).arguments[1].type) == "Tensor"
     ):
-        # Or every call wraps the number in a tensor, and converts that.
+        # Making the number a tensor now saves torch from doing so at every call.
         args = (args[0], torch.tensor(args[1], dtype=torch.result_type(args[0], args[1])), *args[2:])
     if not outputs:
-        return partial(_unboxed(kernel) or kernel.op, *args, **kwargs)
+        return partial(_quicker_call(kernel) or kernel.op, *args, **kwargs)
     variant, names = _out_variant(kernel)
     # A loss grows its output to hold the unreduced terms, which scratch memory cannot do.
-    reduces = any(each.name == "reduction" for each in kernel._schema.arguments)
+    reduces = any(each.name == "reduction" for each in schema(kernel).arguments)
     if len(names) == len(outputs) and not (reduces and outputs[0].dim() == 0):
-        function = (names == ["out"] and _unboxed(kernel)) or variant.op
+        function = (names == ["out"] and _quicker_call(kernel)) or variant.op
         return partial(function, *args, **kwargs, **dict(zip(names, outputs, strict=True)))
 
     def run_and_copy() -> None:
@@ -104,12 +108,12 @@ def _in_torch(kernel: Any, args: tuple, kwargs: dict[str, Any], outputs: list[Te
     return run_and_copy
 
 
-def _unboxed(kernel: Any) -> Any:
+def _quicker_call(kernel: Any) -> Any:
     """`torch.add` and the like, which are quicker to call than `torch.ops`, where they take its arguments."""
     name = kernel.overloadpacket.__name__
     plain = Tag.pointwise in kernel.tags or name in _SAME_ARGUMENTS
-    writes_out = any(each.is_out for each in kernel._schema.arguments)
-    return getattr(torch._C._VariableFunctions, name, None) if plain and not writes_out else None
+    writes_out = any(each.is_out for each in schema(kernel).arguments)
+    return native_function(name) if plain and not writes_out else None
 
 
 @cache
@@ -117,11 +121,11 @@ def _out_variant(kernel: Any) -> tuple[Any, list[str]]:
     """The overload that writes into given tensors, and their names, if torch has a native one."""
 
     def inputs(overload: Any) -> list[tuple[str, str]]:
-        return [(each.name, str(each.type)) for each in overload._schema.arguments if not each.is_out]
+        return [(each.name, str(each.type)) for each in schema(overload).arguments if not each.is_out]
 
     for name in kernel.overloadpacket.overloads():
         variant = getattr(kernel.overloadpacket, name)
-        names = [each.name for each in variant._schema.arguments if each.is_out]
+        names = [each.name for each in schema(variant).arguments if each.is_out]
         if names and inputs(variant) == inputs(kernel) and Tag.generated not in variant.tags:
             return variant, names
     return None, []

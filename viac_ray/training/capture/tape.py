@@ -12,9 +12,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import torch
 from torch import Tag, Tensor, UntypedStorage
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 
+from viac_ray.agents.torch_private import KernelWatcher, running_gradient, schema, tree_leaves, tree_map_only
 from viac_ray.training.capture.guard import Function, ReplayMismatch
 from viac_ray.training.capture.kernels import bind
 
@@ -22,6 +21,12 @@ _UNSAFE_TAGS = {
     Tag.data_dependent_output: "reads a tensor on the host, as .item() and `if tensor` do",
     Tag.dynamic_output_shape: "has a shape that depends on the data; use torch.where",
     Tag.nondeterministic_seeded: "draws from torch's global generator; use the operator's own noise",
+}
+# Torch computes these gradients in another way while a tape watches, so no tag shows what a GPU would meet.
+_UNSAFE_GRADIENTS: dict[str | None, str] = {
+    "ProdBackward0": "prod",
+    "ProdBackward1": "prod",
+    "CumprodBackward0": "cumprod",
 }
 
 
@@ -35,13 +40,15 @@ class _Block:
 
 @dataclass(frozen=True, eq=False)
 class _Temporary:
+    """A tensor that the function makes, as a view of a block."""
+
     block: _Block
     dtype: torch.dtype
     layout: tuple[int, tuple[int, ...], tuple[int, ...]]  # Offset, shape and strides.
 
 
 class TapeRecorder:
-    """Its recordings share their scratch memory, as only one runs at a time."""
+    """Call it on a function to get its replay. Its replays share scratch memory, so run one at a time."""
 
     def __init__(self) -> None:
         self._scratch: dict[int, list[UntypedStorage]] = defaultdict(list)
@@ -58,7 +65,7 @@ class TapeRecorder:
                 if not free[block.size]:
                     free[block.size].append(UntypedStorage(block.size))
                     self._scratch[block.size] += free[block.size]
-                held[block] = free[block.size].pop()  # The last one freed, which is still in the cache.
+                held[block] = free[block.size].pop()  # The block freed last is still in the cache.
             return torch.empty(0, dtype=temporary.dtype).set_(held[block], *temporary.layout)
 
         program = []
@@ -71,7 +78,7 @@ class TapeRecorder:
                 free[block.size].append(held.pop(block))
 
         @torch.inference_mode()
-        @np.errstate(all="ignore")  # As torch does. A diverged run is found by its weights.
+        @np.errstate(all="ignore")  # Torch does not warn of overflow either. A run's weights show it.
         def replay() -> None:
             for call in program:
                 call()
@@ -79,7 +86,7 @@ class TapeRecorder:
         return replay
 
 
-class _Tape(TorchDispatchMode):
+class _Tape(KernelWatcher):
     """Notes each call without holding on to temporaries, so recording needs no more memory than running."""
 
     def __init__(self) -> None:
@@ -87,15 +94,16 @@ class _Tape(TorchDispatchMode):
         self.calls: list[tuple] = []
         self._blocks: WeakKeyDictionary[UntypedStorage, _Block] = WeakKeyDictionary()
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # Or torch imports its compiler, which takes seconds.
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if problem := _problem(func, args):
-            raise ReplayMismatch(f"{func} cannot be captured: it {problem}")
-        noted = tree_map_only(Tensor, self._note, (args, kwargs or {}))
-        outputs = func(*args, **(kwargs or {}))
+    def call(self, kernel: Any, args: tuple, kwargs: dict[str, Any]) -> Any:
+        if gradient := _UNSAFE_GRADIENTS.get(running_gradient()):
+            raise ReplayMismatch(
+                f"the gradient of {gradient}() cannot be captured: torch reads a tensor on the host to look "
+                "for zeros. Multiply the factors with *, or add their logarithms"
+            )
+        if problem := _problem(kernel, args):
+            raise ReplayMismatch(f"{kernel} cannot be captured: it {problem}")
+        noted = tree_map_only(Tensor, self._note, (args, kwargs))
+        outputs = kernel(*args, **kwargs)
         given = [each.untyped_storage() for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
         made = [
             each
@@ -106,8 +114,8 @@ class _Tape(TorchDispatchMode):
             self._blocks[tensor.untyped_storage()] = _Block(
                 tensor.untyped_storage().nbytes(), len(self.calls)
             )
-        if made or (func._schema.is_mutable and Tag.inplace_view not in func.tags):
-            self.calls.append((func, *noted, [self._note(tensor) for tensor in made]))
+        if made or (schema(kernel).is_mutable and Tag.inplace_view not in kernel.tags):
+            self.calls.append((kernel, *noted, [self._note(tensor) for tensor in made]))
         return outputs
 
     def _note(self, tensor: Tensor) -> Tensor | _Temporary:
@@ -118,7 +126,10 @@ class _Tape(TorchDispatchMode):
 
 
 def _overwritable(index: int, kernel: Any, inputs: Any, outputs: list[_Temporary]) -> _Block | None:
-    """An input's memory that can take the result: it is in the cache, and a sum into it needs no copy."""
+    """The memory of an input that this call is the last to read, if the result can take its place.
+
+    That memory is still in the cache, and a sum into it needs no copy.
+    """
     given = [each for each in tree_leaves(inputs) if isinstance(each, _Temporary)]
     if kernel is torch.ops.aten.baddbmm.default:
         candidates = [each for each in inputs[0][:1] if isinstance(each, _Temporary)]
@@ -133,6 +144,7 @@ def _overwritable(index: int, kernel: Any, inputs: Any, outputs: list[_Temporary
 
 
 def _problem(kernel: Any, args: Any) -> str | None:
+    """Why a CUDA graph could not hold this call, if it could not."""
     aten = torch.ops.aten
     if kernel is aten.lift_fresh.default and args[0].dim():
         return "copies data from the host; make the tensor in setup()"
