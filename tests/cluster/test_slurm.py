@@ -9,6 +9,8 @@ import pytest
 from clusters import Machine
 from sweeps import User, points, undisturbed, wait_until
 
+from viac_ray.provenance.folders import make_importable
+
 SCRIPT = Path(__file__).parents[2] / "deploy/slurm.sbatch"
 CONFIG = """
 ClusterName=test
@@ -93,7 +95,7 @@ def test_it_checkpoints_and_requeues_until_done(slurm, tmp_path):
         assert "To do     2 runs, 1,200 steps" not in log.partition("is requeued")[2]  # It had checkpointed.
         assert [(run["state"], run["attempts"]) for run in user.status()] == [("finished", 2)] * 2
         launch = user.sweep.last_launch()
-        launch.make_importable()
+        make_importable(launch.paths)
         assert points(user.export()) == undisturbed(launch.runs) != []
 
 

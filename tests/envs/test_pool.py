@@ -1,49 +1,51 @@
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import psutil
 import pytest
 from gymnasium.spaces import flatten
 
-from viac_ray.envs.make import dm_control_suite, load_task
+from viac_ray.envs.make import load_task
 from viac_ray.envs.pool import Pool, WorkerLost
+from viac_ray.envs.recipe import dm_control_suite
 from viac_ray.envs.slots import Order
 
 
-def faulty_pool(fault, **options):
-    pool = Pool(
-        load_task({"env": "toys:Faulty-v0", "env_config": {"fault": fault, "at": 1}}), 2, 1, **options
-    )
+def faulty_pool(fault, isolated=True):
+    task = load_task({"env": "toys:Faulty-v0", "env_config": {"fault": fault, "seeds": [0], "at": 1}})
+    pool = Pool(replace(task, isolated=isolated, hang_seconds=0.2), 1, 1)
     pool.board["order"] = Order.RESET
     pool.run()
     pool.board["order"] = Order.STEP
     return pool
 
 
-def test_a_dead_worker_is_an_error():
-    pool = faulty_pool("crash")
+@pytest.mark.parametrize("isolated", [False, True])
+def test_a_worker_that_is_killed_loses_its_trial(isolated):
+    pool = faulty_pool("crash", isolated)
     with pytest.raises(WorkerLost, match="died with exit code -9"):
         pool.run()
     pool.close()
 
 
-def test_a_hung_worker_is_an_error_and_is_ended():
-    pool = faulty_pool("hang")
-    pool._hung_seconds, worker = 0.1, pool._workers[0][0]
+def test_a_hung_worker_that_runs_share_loses_its_trial_and_is_ended():
+    pool = faulty_pool("hang", isolated=False)
+    worker = pool._workers[0].pid
     with pytest.raises(WorkerLost, match="hung"):
         pool.run()
+    assert not psutil.pid_exists(worker)
     pool.close()
-    assert worker.poll() is not None
 
 
 def test_even_a_hung_worker_ends_when_its_trial_is_killed():
     script = f"import runpy, time; pool = runpy.run_path({__file__!r})['faulty_pool']('hang')"
-    script += "; pool.start(); time.sleep(0.3); print(flush=True); pool.finish()"
+    script += "; pool.start(); time.sleep(0.3); print(flush=True); time.sleep(600)"
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as trial:
         trial.stdout.readline()
-        (worker,) = psutil.Process(trial.pid).children()
+        _, worker = psutil.Process(trial.pid).children(recursive=True)
         trial.kill()
         assert trial.stdout.read() == b""  # The worker shares this pipe, which closes only when it has gone.
     assert worker.pid != trial.pid

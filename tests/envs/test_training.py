@@ -29,7 +29,7 @@ def test_the_last_transition_of_an_episode_holds_its_true_last_observation():
     rows = pack.engine.replay.read(0, 0, 22)
     continues = (rows[:-1, -2:] == rows[1:, :2]).all(axis=1)
     assert np.flatnonzero(~continues).tolist() == [19]
-    env = pack.episodes._pool.task.make()
+    env = pack.pool.task.make()
     env.reset(seed=episode_seed(0, "train", 0))
     steps = [env.step(action) for action in rows[:20, 2:4]]
     assert rows[19, 4:].tolist() == np.float32([steps[-1][1], 0, *steps[-1][0]]).tolist()
@@ -110,7 +110,7 @@ def test_a_physics_error_starts_a_new_episode_within_the_same_step():
     assert not pack.endings
     assert pack.episodes.number.tolist() == [2, 2]
     assert pack.episodes.age.tolist() == [0, 18]
-    fresh, _ = pack.episodes._pool.task.make().reset(seed=episode_seed(1, "train", 2))
+    fresh, _ = pack.pool.task.make().reset(seed=episode_seed(1, "train", 2))
     assert pack.engine.replay.read(1, 22, 23)[0, :2].tolist() == np.float32(fresh).tolist()
     assert [rows[-1][1].get("train/physics_errors") for rows in results(pack)] == [None, 1]
 

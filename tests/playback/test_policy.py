@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import safetensors.numpy
+from stored import fingerprints
 
 import viac_ray
 from viac_ray.errors import UserError
 from viac_ray.playback.rollout import play
-from viac_ray.provenance import user_code
 
 
 def load(trained):
@@ -71,10 +71,10 @@ def test_what_is_not_a_policy_is_explained(train, tmp_path):
 
 def test_playing_on_an_edited_environment_warns(train, recwarn):
     trained = train()
-    launch, code = trained.sweep.last_launch(), user_code.fingerprints([trained.run])
+    launch, code = trained.sweep.last_launch(), fingerprints([trained.run])
     trained.sweep.save_launch(2, replace(launch, code=code))
     assert viac_ray.load_policy("tiny", trained.run.id, trained.storage).task
     assert not [each for each in recwarn if "changed" in str(each.message)]
     trained.sweep.save_launch(3, replace(launch, code={key: {"toys": "older"} for key in code}))
-    with pytest.warns(UserWarning, match="toys changed after this policy was trained"):
+    with pytest.warns(UserWarning, match="toys.py changed after this policy was trained"):
         assert viac_ray.load_policy("tiny", trained.run.id, trained.storage).task

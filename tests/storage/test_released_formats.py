@@ -8,12 +8,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from stored import resumed
 
 from viac_ray import load_policy, load_results
-from viac_ray.storage.lease import Lease
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.sweep.plan.plan import make_plan
-from viac_ray.sweep.trial.checkpointing import Job, Recorder
 from viac_ray.training.pack import Pack
 
 STORED = Path(__file__).parent / "format_1"
@@ -29,9 +28,7 @@ def test_a_run_is_read_and_goes_on_as_it_would_have(id, tmp_path):
     assert load_policy("s", id, storage=tmp_path / "storage").step == 25
 
     [run] = [each.run for each in make_plan(sweep, sweep.last_launch()).waiting if each.run.id == id]
-    pack = Pack.of([run])
-    with Lease(sweep.lease, "test") as number:
-        Recorder(Job(sweep.storage, sweep.name, number, 60, {}, {})).begin(pack)
+    pack = resumed(sweep, Pack.of([run]))
     pack.advance()
     rows = pack.take_rows()[0]
     assert [row["step"] for row in rows] == [30, 40]

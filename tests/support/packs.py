@@ -1,8 +1,13 @@
 """Small packs, built without RLlib."""
 
+import json
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 
-from viac_ray.runs import Run, resolve
+from viac_ray.envs.make import load_task
+from viac_ray.runs import Run, resolve, value_of
 from viac_ray.settings import OPERATORS
 from viac_ray.training.pack import Pack
 
@@ -19,6 +24,7 @@ SMALL = {
     "target_update_every": 5,
     "update_every": 1,
 }
+_TASK_SETTINGS = ("env", "env_config", "max_episode_steps")
 PAIRS = [
     (algorithm, operator) for operator, declared in OPERATORS.items() for algorithm in declared.algorithms
 ]
@@ -27,7 +33,15 @@ PAIRS = [
 def make_pack(*runs, workers=0, device="cpu", **settings):
     """Each run is a dict of its own seed and settings."""
     resolved = [Run(resolve(SMALL | settings | run)[0], run.get("seed", 0)) for run in runs or [{}]]
-    return Pack.of(resolved, device, workers)
+    task = _task(json.dumps({name: value_of(resolved[0].settings, name) for name in _TASK_SETTINGS}))
+    return Pack.of(resolved, device, workers, task)
+
+
+@cache
+def _task(settings):
+    """The toys can share this process, which is quicker than a process for each."""
+    task = load_task(json.loads(settings))
+    return replace(task, isolated=False) if task.recipe.name.startswith("toys:") else task
 
 
 def results(pack):

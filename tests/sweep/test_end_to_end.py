@@ -14,8 +14,8 @@ import requests
 from command import viac
 from sweeps import User, answers, free_port, in_mlflow, points, wait_until
 
-from viac_ray.sweep.driver.tuner import TRAINABLES
 from viac_ray.sweep.plan.plan import read_launch
+from viac_ray.sweep.trial.trainables import TRAINABLES
 
 ROOT = Path(__file__).parents[2]
 CUT_DOWN = ["steps=40", "seeds=1", "learning_starts=36", "eval_every=20", "hidden_size=8", "batch_size=8"]

@@ -2,13 +2,11 @@
 
 import pytest
 from packs import assert_same_state, make_pack
-from stored import store_launch
+from stored import resumed, store_launch
 
 from viac_ray.errors import UserError
-from viac_ray.provenance import user_code
-from viac_ray.storage.lease import Lease
 from viac_ray.storage.run_writer import RunWriter
-from viac_ray.sweep.trial.checkpointing import Job, Recorder, Repack
+from viac_ray.sweep.trial.checkpointing import Repack
 
 STEPS = (30, 45, 60)  # The buffer has wrapped by the last.
 
@@ -27,14 +25,6 @@ def sweep(tmp_path):
         for index, (writer, rows) in enumerate(zip(writers, pack.take_rows(), strict=True)):
             writer.record(rows, pack.snapshot(index), state="stopped", attempt=1)
     return sweep
-
-
-def resumed(sweep, pack):
-    with Lease(sweep.lease, "test") as number:
-        Recorder(Job(sweep.storage, sweep.name, number, 60, user_code.fingerprints(pack.runs), {})).begin(
-            pack
-        )
-    return pack
 
 
 @pytest.mark.parametrize("lost", [False, True], ids=["truncated", "deleted"])

@@ -16,6 +16,7 @@ from viac_ray.cluster.address import is_dashboard
 from viac_ray.cluster.hardware import Node
 from viac_ray.cluster.node_checks import problem_in
 from viac_ray.errors import StorageError, UserError
+from viac_ray.provenance.folders import make_importable
 from viac_ray.redact import redact
 from viac_ray.settings import Resources
 from viac_ray.storage.files import Folder
@@ -35,7 +36,7 @@ def diagnose_operator(reference: str, overrides: Sequence[str]) -> None:
 
     settings: dict[str, Any] = {}
     override(settings, overrides)
-    Launch([], {}, [str(Path.cwd())]).make_importable()
+    make_importable([str(Path.cwd())])
     _report(check_operator(reference, settings))
 
 
@@ -67,7 +68,7 @@ def _verdicts(storage: Folder, plan: Plan | None, uri: str, address: str | None)
     runs, resources = (plan.launch.runs, plan.options.resources) if plan else ([], Resources())
     cluster = open_cluster(address, runs)
     try:
-        yield from preflight.check_nodes(cluster, storage, runs, resources).items()
+        yield from preflight.check_nodes(cluster, storage, plan).items()
     except (UserError, StorageError) as error:
         yield "storage and nodes", str(error)
     nodes = cluster.nodes()

@@ -9,7 +9,7 @@ from functools import partial
 from viac_ray.cluster.hardware import gpu_problem
 from viac_ray.envs.make import load_task
 from viac_ray.errors import StorageError, UserError
-from viac_ray.provenance import user_code
+from viac_ray.provenance.user_code import Fingerprint, changed_modules, find_code, lists_modules
 from viac_ray.provenance.versions import version_problem
 from viac_ray.runs import Run, operator_settings
 from viac_ray.storage.files import Folder
@@ -25,7 +25,7 @@ class Expected:
     witness: str
     versions: dict[str, str]
     runs: list[Run]  # One for each way in which the sweep uses the user's own code.
-    code: dict[str, dict[str, str]]
+    code: dict[str, Fingerprint]
     use_gpus: bool
 
 
@@ -79,13 +79,15 @@ def storage_problem(storage: Folder, witnessed: str) -> str | None:
 
 
 def _code_problem(expected: Expected) -> str | None:
-    try:
-        for run in expected.runs:
+    for run in expected.runs:
+        try:
             operator_settings(run.settings["operator"])
-            load_task(run.settings)
-    except UserError as error:
-        return f"{error} Install what it imports on every node, and keep its data files inside its package."
-    for key, here in user_code.fingerprints(expected.runs).items():
-        if changed := user_code.changed_modules(expected.code[key], here):
-            return f"It has another version of {', '.join(changed)}. Install the same one on every node."
+            task = load_task(run.settings)
+        except UserError as error:
+            return (
+                f"{error} Install what it imports on every node, and keep its data files inside its package."
+            )
+        for key, found in find_code(run, task, []).items():
+            if lists_modules(key) and (changed := changed_modules(expected.code[key], found.fingerprint)):
+                return f"It has another version of {', '.join(changed)}. Install the same one on every node."
     return None

@@ -13,19 +13,21 @@ from viac_ray.cluster.hardware import Node, gpu_memories
 from viac_ray.cluster.local import WORKER_VARIABLES
 from viac_ray.cluster.node_checks import Expected, examine
 from viac_ray.cluster.nodes import ask, gpu_model, launcher_config, live_nodes, planned_nodes, worker_types
+from viac_ray.cluster.workplace import Workplace, outside_the_users_folder
 from viac_ray.provenance.bundle import bundled
 from viac_ray.provenance.versions import current_versions
 from viac_ray.runs import Run
-from viac_ray.storage.sweep_folder import Launch
 
 
 class RemoteCluster:
+    workplace: Workplace | None = None
+
     def __init__(self, address: str, runs: Sequence[Run]) -> None:
         """Connects at once, since the plan depends on the nodes."""
         job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
         # Ray refuses whatever a job has set already.
         variables = {k: v for k, v in WORKER_VARIABLES.items() if k not in job.get("env_vars", {})}
-        with bundled([] if "working_dir" in job else runs) as folder:
+        with bundled([] if "working_dir" in job else runs) as folder, outside_the_users_folder():
             connect(
                 address,
                 {"env_vars": variables} | ({"working_dir": str(folder)} if any(folder.iterdir()) else {}),
@@ -55,7 +57,7 @@ class RemoteCluster:
         return {check: _summary(each) for check, each in failures.items()} | self._examine_autoscaler()
 
     @contextmanager
-    def connected(self, launch: Launch) -> Iterator[None]:
+    def connected(self) -> Iterator[None]:
         try:
             yield
         finally:

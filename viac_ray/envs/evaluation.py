@@ -7,9 +7,10 @@ import numpy as np
 
 from viac_ray.envs.bias import bias_metrics, discounted_returns, usable_steps
 from viac_ray.envs.episodes import Ending
+from viac_ray.envs.faults import Fault
 from viac_ray.envs.pool import Pool
 from viac_ray.envs.seeds import episode_seed
-from viac_ray.envs.slots import Fault, Order, Outcome
+from viac_ray.envs.slots import Order, Outcome, Slot
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,6 @@ def evaluate(
     """Each run's `eval/` and `bias/` metrics. Uses the pool's environments after the first `len(seeds)`."""
     runs, width, limit = len(seeds), agent.episodes + agent.sampled_episode, pool.task.time_limit
     board = pool.board[runs:].reshape(runs, width)
-    board["seed"] = [[episode_seed(seed, "eval", step, i) for i in range(width)] for seed in seeds]
     going = np.repeat(live[:, None], width, axis=1)
     lengths, usable = np.zeros((runs, width), int), np.zeros((runs, width), int)
     physics_errors = np.zeros(runs, int)
@@ -54,6 +54,9 @@ def evaluate(
         going[board["outcome"] != Outcome.OK] = False
         return moved
 
+    for index, fault in _prepare(pool, going).items():
+        end((index - runs) // width, Ending("failed", fault))
+    board["seed"] = [[episode_seed(seed, "eval", step, i) for i in range(width)] for seed in seeds]
     carry_out(Order.RESET)
     horizon = usable_steps(limit, agent.gamma)
     rewards: list[np.ndarray] = []
@@ -96,3 +99,17 @@ def evaluate(
         return row
 
     return [endings.get(run) or metrics(run) for run in range(runs)]
+
+
+def _prepare(pool: Pool, going: np.ndarray) -> dict[int, Fault]:
+    """Keeps earlier evaluations out of this one, so that a resume changes none of them."""
+    runs, width = going.shape
+    owners = {runs + place: place // width for place in np.flatnonzero(going).tolist()}
+    if pool.task.may_hide_state:
+        pool.forget_episodes(list(owners))
+    if not pool.task.offers_state:
+        return {}
+    states = pool.call(Slot.carried_state, dict.fromkeys(owners.values(), ()))
+    given = {index: (states[run],) for index, run in owners.items() if isinstance(states[run], str)}
+    answers = {index: states[run] for index, run in owners.items()} | pool.call(Slot.give_state, given)
+    return {index: answer for index, answer in answers.items() if isinstance(answer, Fault)}

@@ -1,20 +1,26 @@
 """Environments that take their orders from, and leave their results in, one block of shared memory."""
 
-import sys
-import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+from zlib import crc32
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, flatten
+from gymnasium.spaces import Box, Dict, Tuple, flatten
 
-from viac_ray.envs.make import Task
-from viac_ray.errors import one_line
+from viac_ray.envs.carried import Imprint, differences, give_state, imprint, offered_state
+from viac_ray.envs.faults import Fault, is_physics_error
+from viac_ray.envs.seeds import seed_generators
+from viac_ray.envs.task import Task
+from viac_ray.errors import UserError
+
+INTERFACE = (
+    "In Gymnasium's interface, reset(*, seed=None, options=None) returns (observation, info), "
+    "and step(action) returns (observation, reward, terminated, truncated, info)"
+)
 
 
-# Plain integers, as NumPy takes several times longer over an enum.
+# These are plain integers, as NumPy takes several times longer over an enum.
 class Order:
     REST = 0
     RESET = 1
@@ -29,12 +35,6 @@ class Outcome:
     ERROR = 4
 
 
-@dataclass(frozen=True)
-class Fault:
-    cause: str
-    traceback: str = ""
-
-
 def board_type(task: Task) -> np.dtype:
     """One environment's orders and results."""
     fields = [("seed", np.int64), ("reward", np.float64), ("order", np.int32), ("outcome", np.int32)]
@@ -44,69 +44,129 @@ def board_type(task: Task) -> np.dtype:
 
 
 class Slots:
-    """Some of a board's environments. Each is built when it is first reset."""
+    """Some of a board's environments. Each is built when it is first needed."""
 
-    def __init__(self, task: Task, board: np.ndarray, indices: Sequence[int]) -> None:
+    def __init__(
+        self, task: Task, board: np.ndarray, indices: Sequence[int], built: Mapping[int, "Slot"] = {}
+    ) -> None:
         self._task, self._board, self._indices = task, board, indices
         self._orders, self._outcomes = board["order"], board["outcome"]
-        self._slots: dict[int, _Slot] = {}
+        self._slots = dict(built)
 
     def carry_out(self) -> dict[int, Fault]:
         faults = {}
-        orders = self._orders.tolist()
         for index in self._indices:
-            if orders[index] == Order.REST:
+            if (order := self._orders.item(index)) == Order.REST:
                 continue
             try:
-                if index not in self._slots:
-                    self._slots[index] = _Slot(self._task, self._board[index : index + 1])
-                slot = self._slots[index]
-                outcome = slot.step() if orders[index] == Order.STEP else slot.reset()
-            except Exception as error:
-                outcome = Outcome.PHYSICS_ERROR if _is_physics_error(error) else Outcome.ERROR
-                faults[index] = Fault(one_line(error), traceback.format_exc())
+                slot = self._slot(index)
+                outcome = slot.step() if order == Order.STEP else slot.reset()
+            except (Exception, SystemExit) as error:
+                outcome = Outcome.PHYSICS_ERROR if is_physics_error(error) else Outcome.ERROR
+                faults[index] = Fault.of(error)
             self._outcomes[index] = outcome
         return faults
+
+    def call(self, index: int, method: Callable[..., Any], *arguments: Any) -> Any:
+        return method(self._slot(index), *arguments)
 
     def close(self) -> None:
         while self._slots:
             self._slots.popitem()[1].env.close()
 
+    def _slot(self, index: int) -> "Slot":
+        if index not in self._slots:
+            self._slots[index] = Slot(self._task, self._board[index : index + 1])
+        return self._slots[index]
 
-class _Slot:
+
+class Slot:
     """An environment and its row of the board."""
 
-    def __init__(self, task: Task, row: np.ndarray) -> None:
-        self.env, self._time_limit, self._age = task.make_for_training(), task.time_limit, 0
-        self._seed, self._reward = row["seed"], row["reward"]
-        self._action = row["action"][0].reshape(self.env.action_space.shape)
-        self._action_type = self.env.action_space.dtype
-        self._write_obs = _flattener(self.env.observation_space, row["obs"][0])
+    def __init__(self, task: Task, row: np.ndarray, env: gym.Env | None = None) -> None:
+        self._isolated = task.isolated
+        self.env = env = task.recipe.make(sky=False) if env is None else env
+        self._task, self._age, self._carried = task, 0, ""
+        self._seed, self._reward, self._obs = row["seed"], row["reward"], row["obs"][0]
+        self._space: Any = env.action_space
+        self._action = row["action"][0].reshape(self._space.shape)
+        # MuJoCo clamps the suite's actions itself, and a change in their last bit would change results.
+        self._clips = not task.recipe.in_suite
+        self._parts = flattener(env.observation_space)
+        self._as_built = imprint(env) if task.may_hide_state else {}
 
     def reset(self) -> int:
-        self._write_obs(self.env.reset(seed=self._seed.item())[0])
+        seed = self._seed.item()
+        if self._task.offers_state:
+            self._carried = offered_state(self.env)
+        if self._isolated:
+            seed_generators(self.env, seed)
+        result = self.env.reset(seed=seed)
+        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)):
+            raise UserError(f"reset() returned {_sketch(result)}. {INTERFACE}")
+        self._write(result[0])
         self._age = 0
         return Outcome.OK
 
     def step(self) -> int:
-        # A copy, which the environment is free to keep or change.
-        obs, reward, terminated, truncated, _ = self.env.step(self._action.astype(self._action_type))
-        self._write_obs(obs)
-        self._reward[0] = np.asarray(reward).item()
+        # The environment gets a copy, which it is free to keep or change.
+        action, space = self._action.astype(self._space.dtype), self._space
+        if self._clips:
+            np.minimum(np.maximum(action, space.low, out=action), space.high, out=action)
+        obs, reward, terminated, truncated, _ = self.env.step(action)
+        self._write(obs)
+        self._reward[0] = float(np.asarray(reward).item())
         self._age += 1
         if terminated:
             return Outcome.TERMINATED
-        return Outcome.TRUNCATED if truncated or self._age >= self._time_limit else Outcome.OK
+        return Outcome.TRUNCATED if truncated or self._age >= self._task.time_limit else Outcome.OK
+
+    def carried_state(self) -> str:
+        """What the environment offered just before its latest reset."""
+        return self._carried
+
+    def give_state(self, text: str) -> None:
+        give_state(self.env, text)
+
+    def imprint(self) -> Imprint:
+        """Of its observation, and of each attribute that has changed since the environment was built."""
+        now = imprint(self.env)
+        changed = {name: now.get(name, 0) for name in differences(now, self._as_built)}
+        changed["its simulator's state"] = crc32(self._obs.tobytes())
+        return {name: value for name, value in changed.items() if name not in self._task.habits.volatile}
+
+    def settle(self) -> Imprint:
+        """The imprint after a fixed reset and step, which overwrite all that is not carried."""
+        self._seed[0], self._action[...] = 0, (self._space.low + self._space.high) / 2
+        self.reset()
+        self.step()
+        return self.imprint()
+
+    def _write(self, obs: Any) -> None:
+        parts = self._parts(obs)
+        try:
+            np.concatenate(parts, axis=None, out=self._obs, casting="same_kind")
+        except (ValueError, TypeError):
+            raise UserError(
+                f"its observation is {_sketch(obs)}, but its observation_space has {self._obs.size} numbers"
+            ) from None
 
 
-def _flattener(space: gym.Space, out: np.ndarray) -> Callable[[Any], object]:
-    """Writes what Gymnasium's `flatten` gives, which takes a tenth of a step over dm_control's dicts."""
-    if isinstance(space, Dict) and all(isinstance(s, Box) and s.dtype == np.float64 for s in space.values()):
-        keys = list(space)
-        return lambda obs: np.concatenate([obs[key] for key in keys], axis=None, out=out, casting="unsafe")
-    return lambda obs: np.copyto(out, flatten(space, obs), "unsafe")  # type: ignore[arg-type]
+def flattener(space: gym.Space) -> Callable[[Any], list]:
+    """The parts of Gymnasium's `flatten`, which is slow, and would round numbers to the declared dtype."""
+    if isinstance(space, Box):
+        return lambda obs: [obs]
+    if not isinstance(space, Dict | Tuple):
+        return lambda obs: [flatten(space, obs)]
+    inner: dict[Any, gym.Space] = dict(space.items() if isinstance(space, Dict) else enumerate(space))
+    if all(isinstance(each, Box) for each in inner.values()):
+        return lambda obs: [obs[key] for key in inner]
+    flatteners = {key: flattener(each) for key, each in inner.items()}
+    return lambda obs: [part for key, parts in flatteners.items() for part in parts(obs[key])]
 
 
-def _is_physics_error(error: Exception) -> bool:
-    control = sys.modules.get("dm_control.rl.control")
-    return control is not None and isinstance(error, control.PhysicsError)
+def _sketch(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return f"an array of shape {value.shape}"
+    sized = isinstance(value, tuple | list | dict)
+    return f"a {type(value).__name__}" + (f" of {len(value)}" if sized else "")  # type: ignore[arg-type]

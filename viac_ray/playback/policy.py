@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,8 +17,11 @@ from safetensors import SafetensorError
 from viac_ray.agents.networks.policies import POLICIES, Shape
 from viac_ray.agents.noise import Noise
 from viac_ray.envs.make import Task, load_task
+from viac_ray.envs.slots import flattener
 from viac_ray.errors import UserError, one_line
-from viac_ray.provenance import user_code
+from viac_ray.provenance.folders import folders_now, make_importable
+from viac_ray.provenance.stored import StoredCode
+from viac_ray.provenance.user_code import env_keys
 from viac_ray.runs import Run
 from viac_ray.storage.files import FORMAT, Damaged
 from viac_ray.storage.sweep_folder import SweepFolder
@@ -30,15 +33,18 @@ _FIRST_WEIGHT = {"td3": "actor.0.weight0", "sac": "actor.0.weight0", "td7": "emb
 class TrainedPolicy:
     """Call it on an observation for the deterministic action. `run` and `step` say where it came from."""
 
-    def __init__(self, policy_file: bytes, code: Mapping[str, dict[str, str]] = {}) -> None:
-        self._code = code  # The hashes of the user's modules that trained it, if they are known.
+    def __init__(self, policy_file: bytes, run: Run | None = None, code: StoredCode | None = None) -> None:
+        """A sweep's storage knows the whole `run`, secrets included, and the `code` that trained it."""
+        self._code = code
         weights = safetensors.torch.load(policy_file)
         # safetensors reads metadata only from a path. Its header is a length, then that much JSON.
         header = json.loads(policy_file[8 : 8 + int.from_bytes(policy_file[:8], "little")])
         about = {key: json.loads(value) for key, value in header["__metadata__"].items()}
         if about["format"] > FORMAT:
             raise UserError("This policy was written by a newer viac-ray. Upgrade to read it.")
-        self.run, self.step = Run(about["settings"], about["seed"]), about["step"]
+        self.run, self.step = run or Run(about["settings"], about["seed"]), about["step"]
+        self._masked = about.get("id", self.run.id) != self.run.id
+        self.carried: str = about.get("carried", "")  # This is the state that its environment offered.
         settings = self.run.settings
         self.obs_size = weights[_FIRST_WEIGHT[settings["algorithm"]]].shape[-1]
         low, high = (tuple(weights[bound].ravel().tolist()) for bound in ("low", "high"))
@@ -58,17 +64,20 @@ class TrainedPolicy:
     @cached_property
     def task(self) -> Task:
         """`task.make()` builds the environment that it was trained on."""
-        task = load_task(self.run.settings)
+        if self._masked:
+            raise UserError(
+                "This policy's environment needs a secret that its file leaves out. "
+                "Load it from its sweep, by the sweep's name and the run's id."
+            )
+        folder = self._code.stand_in() if self._code else None
+        task = load_task(self.run.settings, folder=folder)
         if (task.obs_size, task.action_size) != (self.obs_size, self._network.low.numel()):
             raise UserError(
                 f"{self.run.settings['env']} has changed its sizes since this policy was trained."
             )
-        for key in user_code.references(self.run):
-            if key in self._code and key.endswith(f"/{self.run.settings['env']}"):
-                now = user_code.fingerprint(user_code.sources(key))
-                if edits := user_code.changed_modules(self._code[key], now):
-                    warnings.warn(f"{', '.join(edits)} changed after this policy was trained.", stacklevel=1)
-        return task
+        if self._code and (edits := self._code.edited(folder)):
+            warnings.warn(f"{', '.join(edits)} changed after this policy was trained.", stacklevel=1)
+        return replace(task, initial_state=self.carried)
 
     @cached_property
     def _space(self) -> gym.Space:
@@ -79,7 +88,7 @@ class TrainedPolicy:
         if isinstance(observation, np.ndarray | list) and np.shape(observation)[-1:] == (self.obs_size,):
             return np.asarray(observation)
         # By the space, as in training: dm_control's observations come in another order than its keys.
-        flat = np.asarray(gym.spaces.flatten(self._space, observation))
+        flat = np.concatenate(flattener(self._space)(observation), axis=None)
         if flat.shape != (self.obs_size,):
             raise ValueError(f"This policy observes {self.obs_size} numbers, but was given {flat.size}.")
         return flat
@@ -106,11 +115,12 @@ def load_policy(
 
 def _stored_policy(sweep: SweepFolder, text: str) -> TrainedPolicy:
     run, launch = sweep.find_run(text), sweep.last_launch()
-    launch.make_importable()
+    make_importable(folders_now(launch.paths, sweep.storage))
+    code = StoredCode(sweep, {key: launch.code[key] for key in env_keys(run) if key in launch.code}, [run])
     folder = sweep.run(run)
     while (commit := folder.latest()).checkpoints:
         try:
-            return TrainedPolicy(folder.policy_file(run, commit), launch.code)
+            return TrainedPolicy(folder.policy_file(run, commit), run, code)
         except Damaged as damage:
             if folder.latest() == commit:  # Else training has just replaced the checkpoint.
                 raise UserError(f"{run.name} has no policy, as {damage}.") from None

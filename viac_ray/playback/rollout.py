@@ -1,13 +1,13 @@
 """Plays a trained policy, on the episodes that training's own evaluation would draw at its step."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
 
 from viac_ray.envs.seeds import episode_seed
-from viac_ray.envs.slots import Order, Outcome, Slots, board_type
+from viac_ray.envs.slots import Order, Outcome, Slot, Slots, board_type
 from viac_ray.errors import UserError
 from viac_ray.playback.policy import TrainedPolicy
 
@@ -24,7 +24,9 @@ def play(
 ) -> Episode:
     """Calls `on_state` after the reset and after each step."""
     board = np.zeros(1, board_type(policy.task))
-    slots = Slots(replace(policy.task, make_for_training=lambda: env), board, [0])
+    slot = Slot(policy.task, board, env)
+    slot.give_state(policy.carried)
+    slots = Slots(policy.task, board, [0], {0: slot})
     board["seed"], board["order"] = episode_seed(policy.run.seed, "eval", policy.step, number), Order.RESET
     reward, steps = 0.0, 0
     while not (faults := slots.carry_out()):

@@ -11,6 +11,7 @@ import imageio
 import numpy as np
 
 from viac_ray.envs.make import Task
+from viac_ray.envs.recipe import dm_control_of
 from viac_ray.errors import UserError, one_line
 from viac_ray.playback import opengl
 from viac_ray.playback.policy import TrainedPolicy
@@ -52,16 +53,16 @@ def film(policy: TrainedPolicy, path: Path) -> Episode:
 def _camera(task: Task) -> tuple[gym.Env, Callable[[], object], float]:
     """An environment, what draws it, and its steps per second."""
     env = task.make()
-    if type(env).__name__ == "DmControlCompatibilityV0":
+    if simulation := dm_control_of(env):
         # Not shimmy's render_fps, which is the step in milliseconds. Camera 0 follows the body.
-        physics, seconds = env.physics, env.dt  # type: ignore[attr-defined]
+        physics, seconds = simulation.physics, simulation.control_timestep()
         return (
             env,
             lambda: physics.render(HEIGHT, WIDTH, camera_id=min(0, physics.model.ncam - 1)),
             1 / seconds,
         )
     env.close()
-    env = task.make(render_mode="rgb_array")  # type: ignore[call-arg]
+    env = task.make(render_mode="rgb_array")
     return env, env.render, env.metadata.get("render_fps") or FRAMES_PER_SECOND
 
 

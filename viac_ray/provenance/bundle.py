@@ -5,13 +5,14 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path, PurePath
 
+from viac_ray.envs.faults import is_library
 from viac_ray.errors import UserError
-from viac_ray.provenance import user_code
+from viac_ray.provenance.user_code import Found, lists_modules, modules_behind, reference_of, references
 from viac_ray.runs import Run, value_of
 from viac_ray.words import MB, readable
 
@@ -19,9 +20,15 @@ LARGEST_BYTES = 100 * MB
 
 
 @contextmanager
-def bundled(runs: Sequence[Run]) -> Iterator[Path]:
+def bundled(runs: Sequence[Run], code: Mapping[str, Found] = {}) -> Iterator[Path]:
     """A folder for Ray's `working_dir`. Not the user's whole folder, which may hold results and secrets."""
-    files = {copy: file for path in _wanted(runs) for copy, file in _files(path)}
+    files = {copy: file for path in _wanted(runs, code) for copy, file in _files(path)}
+    files |= {
+        Path(name): path
+        for key, found in code.items()
+        for name, path in found.paths.items()
+        if not lists_modules(key) and path.is_relative_to(found.base) and path.is_file()
+    }
     sizes = {file: file.stat().st_size for file in files.values()}
     if sum(sizes.values()) > LARGEST_BYTES:
         raise UserError(
@@ -36,18 +43,18 @@ def bundled(runs: Sequence[Run]) -> Iterator[Path]:
         yield Path(folder)
 
 
-def _wanted(runs: Sequence[Run]) -> Iterator[Path]:
+def _wanted(runs: Sequence[Run], code: Mapping[str, Found]) -> Iterator[Path]:
     """Whole packages, lone modules, and whatever lies beside those and is named in their text."""
     configs = {json.dumps(value_of(run.settings, "env_config")) for run in runs}
     configured = {name for config in configs for name in _names(config.encode())}
     yield from (Path.cwd() / name for name in configured)
-    for key in {key for run in runs for key in user_code.references(run)}:
-        for module, source in user_code.sources(key).items():
+    for key in filter(lists_modules, {key for run in runs for key in references(run)}):
+        for module, file in (code[key].paths if key in code else modules_behind(reference_of(key))).items():
             spec = find_spec(module.partition(".")[0])
             places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
-            for place in (Path(each) for each in places if each and not user_code.is_installed(each)):
+            for place in (Path(each) for each in places if each and not is_library(each)):
                 yield place
-                yield from (place.parent / name for name in _names(source) | configured)
+                yield from (place.parent / name for name in _names(file.read_bytes()) | configured)
 
 
 def _names(source: bytes) -> set[str]:

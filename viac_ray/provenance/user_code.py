@@ -1,75 +1,138 @@
-"""Fingerprints of the user's own environments and operators, so that stale curves never pass for new."""
+"""Which of the user's modules and files a run depends on, so that stale curves never pass for new."""
 
 import ast
-import site
+import os
 import sys
-import sysconfig
-from collections.abc import Iterable, Iterator
-from hashlib import sha256
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
-import gymnasium as gym
+from viac_ray.envs.faults import is_library
+from viac_ray.envs.processes.accesses import hash_of
+from viac_ray.envs.task import Task
+from viac_ray.provenance.data_files import OUTPUTS, READ_BY_PYTHON, named_files, strings_in
+from viac_ray.runs import Run, digest, value_of
 
-from viac_ray.runs import Run, value_of
-
-_LIBRARIES = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+# The hash of each module or file, by its name. None marks a file that the environment writes.
+Fingerprint = dict[str, str | None]
+_FILES = " files"
 
 
 def references(run: Run) -> list[str]:
-    """A key, `revision/reference`, for each piece of the user's code that a run names."""
-    named = (run.settings["env"], run.settings["operator"])
-    return [f"{value_of(run.settings, 'revision')}/{reference}" for reference in named if ":" in reference]
+    """The keys under which a launch records the user's code behind a run.
+
+    `revision/reference` has its modules, by name. The same with ` files` has all else, by path.
+    """
+    return [*env_keys(run), *_keys(run, run.settings["operator"], "")]
 
 
-def sources(key: str) -> dict[str, bytes]:
-    """By module name: the named module, an environment's entry point, and the user's modules they import."""
-    module, _, name = key.partition("/")[2].partition(":")
-    roots = [module]
-    if name in gym.registry and (entry := gym.spec(name).entry_point):
-        home = entry.partition(":")[0] if isinstance(entry, str) else getattr(entry, "__module__", module)
-        roots.append(home)
-    found: dict[str, bytes] = {}
-    queue, seen = list(roots), set()
+def env_keys(run: Run) -> list[str]:
+    config = value_of(run.settings, "env_config")
+    return _keys(run, run.settings["env"], f" {digest(config)}" if config else "")
+
+
+def _keys(run: Run, reference: str, config: str) -> list[str]:
+    key = f"{value_of(run.settings, 'revision')}/{reference}"
+    return [key] * (":" in reference) + [key + _FILES + config] * bool(":" in reference or config)
+
+
+def reference_of(key: str) -> str:
+    return key.partition("/")[2].partition(" ")[0]
+
+
+def lists_modules(key: str) -> bool:
+    return _FILES not in key
+
+
+@dataclass(frozen=True)
+class Found:
+    """The modules or files under one key, as they are now."""
+
+    paths: Mapping[str, Path]  # By name.
+    base: Path  # A file's name is its path from here.
+    written: frozenset[str] = frozenset()
+    read_at_start: frozenset[str] = frozenset()  # The environment was seen to read these while it was built.
+
+    @cached_property
+    def fingerprint(self) -> Fingerprint:
+        hashes = {name: each for name, path in sorted(self.paths.items()) if (each := hash_of(path))}
+        return hashes | dict.fromkeys(self.written)
+
+
+def find_code(run: Run, task: Task, folders: Sequence[str]) -> dict[str, Found]:
+    """By key. `folders` are those that the user works in, whose files move with the project."""
+    found, working = {}, Path(task.recipe.folder or Path.cwd())
+    for key in references(run):
+        reference, is_env = reference_of(key), key in env_keys(run)
+        base = base_of(reference, working)
+        modules = modules_behind(reference, task.code.entry_module if is_env else None)
+        if lists_modules(key):
+            found[key] = Found(modules, base)
+            continue
+        own = [path for path in modules.values() if not is_library(str(path))]
+        # Python tells what an environment reads, but not what a simulator's native code does.
+        named = named_files(own, [], [base, working], READ_BY_PYTHON if is_env else OUTPUTS)
+        named |= named_files([], strings_in(task.recipe.config if is_env else {}), [working, base], OUTPUTS)
+        seen = {Path(path): each for path, each in task.code.hashes.items()} if is_env else {}
+        names = {path: name_of(path, base, folders) for path in (*named, *own, *seen)}
+        found[key] = Found(
+            {name: path for path, name in names.items() if seen.get(path, "") is not None},
+            base,
+            frozenset(names[path] for path, each in seen.items() if each is None),
+            frozenset(names[path] for path, each in seen.items() if each and path not in own),
+        )
+    return found
+
+
+def base_of(reference: str, otherwise: Path) -> Path:
+    """The folder from which the user's module is imported."""
+    spec = locate(reference.partition(":")[0].partition(".")[0]) if ":" in reference else None
+    place = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
+    return Path(place).resolve().parent if place and not is_library(place) else otherwise.resolve()
+
+
+def name_of(path: Path, base: Path, folders: Sequence[str]) -> str:
+    """A path from `base` for a file that moves with it, and else an absolute one."""
+    projects = [base, *filter(base.is_relative_to, (Path(each).resolve() for each in folders))]
+    return os.path.relpath(path, base) if any(map(path.is_relative_to, projects)) else str(path)
+
+
+def modules_behind(reference: str, entry_module: str | None = None) -> dict[str, Path]:
+    """By name: the named module, an environment's entry point, and the user's modules that they import."""
+    module = reference.rpartition(":")[0]
+    found: dict[str, Path] = {}
+    queue, seen = [module, entry_module or module] if module else [], set()
     while queue:
         if (current := queue.pop()) in seen:
             continue
         seen.add(current)
-        spec = _locate(current)
+        spec = locate(current)
         if not (spec and spec.origin and spec.origin.endswith(".py")):
             continue
         # An installed package counts only if it is the one that the run names.
         package = current.partition(".")[0]
-        if package == "viac_ray" or (is_installed(spec.origin) and package != module.partition(".")[0]):
+        if package == "viac_ray" or (is_library(spec.origin) and package != module.partition(".")[0]):
             continue
-        found[current] = Path(spec.origin).read_bytes().replace(b"\r\n", b"\n")
-        queue += [current.rpartition(".")[0], *_imports(found[current], spec.parent or "")]
+        found[current] = Path(spec.origin).resolve()
+        queue += [current.rpartition(".")[0], *_imports(found[current].read_bytes(), spec.parent or "")]
     return found
 
 
-def is_installed(path: str) -> bool:
-    return path.startswith(_LIBRARIES)
-
-
-def fingerprint(modules: dict[str, bytes]) -> dict[str, str]:
-    return {name: sha256(source).hexdigest()[:16] for name, source in sorted(modules.items())}
-
-
-def fingerprints(runs: Iterable[Run]) -> dict[str, dict[str, str]]:
-    return {key: fingerprint(sources(key)) for key in {key for run in runs for key in references(run)}}
-
-
-def changed_modules(before: dict[str, str], now: dict[str, str]) -> list[str]:
+def changed_modules(before: Fingerprint, now: Fingerprint) -> list[str]:
     return sorted(name for name in before.keys() | now.keys() if before.get(name) != now.get(name))
 
 
-def _locate(module: str) -> ModuleSpec | None:
+def locate(module: str) -> ModuleSpec | None:
     """Finds a module without running it or its parents."""
     top, *rest = module.split(".")
-    if not top or top == "__main__" or top in sys.stdlib_module_names:
-        return None
-    spec = find_spec(top)
+    spec = None
+    if top and top != "__main__" and top not in sys.stdlib_module_names:
+        with suppress(ValueError):  # A module that was made by hand has no spec.
+            spec = find_spec(top)
     for part in rest:
         if spec is None or spec.submodule_search_locations is None:
             return None

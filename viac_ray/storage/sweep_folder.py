@@ -1,7 +1,6 @@
 """One sweep's folder: what each launch asked for, who is running it, and where each run stands."""
 
 import os
-import sys
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -28,11 +27,8 @@ class Launch:
     options: dict[str, Any]  # A dump of SweepSettings.
     paths: list[str] = field(default_factory=list)  # Where the user's own modules are imported from.
     # For each `revision/reference` ever launched here, the hash of each module behind it.
-    code: dict[str, dict[str, str]] = field(default_factory=dict)
+    code: dict[str, dict[str, str | None]] = field(default_factory=dict)
     tracking_uri: str | None = None  # Without its secrets; None for the default.
-
-    def make_importable(self) -> None:
-        sys.path += [path for path in self.paths if path not in sys.path]
 
 
 @dataclass(frozen=True)

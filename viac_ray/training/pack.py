@@ -2,38 +2,49 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
 from viac_ray.envs.episodes import Ending, Episodes
 from viac_ray.envs.evaluation import Evaluated, evaluate
+from viac_ray.envs.faults import Fault
 from viac_ray.envs.make import Task, load_task
 from viac_ray.envs.pool import Pool
-from viac_ray.envs.slots import Fault
+from viac_ray.envs.resuming import episode_state, resume
 from viac_ray.runs import Run
 from viac_ray.storage.run_folder import Arrays, Row
 from viac_ray.storage.run_writer import Snapshot
 from viac_ray.training.engine import Engine, build_agent
 
+_HISTORY_STEPS = 1000  # The replay is copied from the device this many steps at a time.
+
 
 class Pack:
-    def __init__(self, engine: Engine, task: Task, workers: int = 0) -> None:
+    """Runs of one shape, with their environments. It steps, updates, evaluates and logs them together.
+
+    `workers` processes step the environments that can share one. With `first_here`, the first run's training
+    environment is in this process, for breakpoints.
+    """
+
+    def __init__(self, engine: Engine, task: Task, workers: int = 0, *, first_here: bool = False) -> None:
         self.engine, self.runs, self.settings = engine, engine.agent.runs, engine.agent.settings
         self._seeds = [run.seed for run in self.runs]
         evaluations = self.settings.eval_episodes + engine.agent.stochastic
-        self._pool = Pool(task, len(self.runs) * (1 + evaluations), workers)
-        self.episodes = Episodes(self._pool, self._seeds)
+        self.pool = Pool(task, len(self.runs) * (1 + evaluations), workers, first_here=first_here)
+        self.episodes = Episodes(self.pool, self._seeds)
         self._rows: list[list[Row]] = [[] for _ in self.runs]
         self._last_row_step = -1
         self.before_evaluation: Callable[[], None] = lambda: None
         self._rate_from = (0, time.perf_counter())
 
     @classmethod
-    def of(cls, runs: Sequence[Run], device: str = "cpu", workers: int = 0) -> "Pack":
+    def of(
+        cls, runs: Sequence[Run], device: str = "cpu", workers: int = 0, task: Task | None = None
+    ) -> "Pack":
         """A pack outside RLlib, for checks and measurements."""
-        task = load_task(runs[0].settings)
+        task = task or load_task(runs[0].settings)
         return cls(Engine(build_agent(runs, task.obs_size, task.low, task.high, device)), task, workers)
 
     @property
@@ -70,7 +81,7 @@ class Pack:
 
     def evaluate(self) -> list[dict[str, float] | Ending]:
         """Each run's `eval/` and `bias/` metrics at this step. It leaves training as it was."""
-        engine, first_tick = self.engine, self.step * self._pool.task.time_limit
+        engine, first_tick = self.engine, self.step * self.pool.task.time_limit
         agent = Evaluated(
             act=lambda obs, tick: engine.evaluation_action(obs, first_tick + tick),
             estimate=engine.estimate,
@@ -80,7 +91,12 @@ class Pack:
         )
         self.before_evaluation()
         with engine.arithmetic():
-            return evaluate(self._pool, agent, self._seeds, self.step, self.episodes.live)
+            return evaluate(self.pool, agent, self._seeds, self.step, self.episodes.live)
+
+    def notes(self, run: int) -> list[str]:
+        """What a reader of the run's results must know."""
+        restarted = "its environment does not replay from a seed, so resuming restarted an episode"
+        return [*self.pool.task.notes, *self.engine.notes, *[restarted] * bool(self.episodes.restarts[run])]
 
     def take_rows(self) -> list[list[Row]]:
         """Each run's metric rows since the last call."""
@@ -94,8 +110,11 @@ class Pack:
     def snapshot(self, run: int) -> Snapshot:
         """Valid until the pack advances."""
         arrays = {"last_row_step": np.array(self._last_row_step)}
-        for prefix, part in (("agent.", self.engine), ("episode.", self.episodes)):
-            arrays |= {prefix + name: array for name, array in part.state(run).items()}
+        for prefix, part in (
+            ("agent.", self.engine.state(run)),
+            ("episode.", episode_state(self.episodes, run)),
+        ):
+            arrays |= {prefix + name: array for name, array in part.items()}
         replay = self.engine.replay
         return Snapshot(
             self.step,
@@ -107,13 +126,13 @@ class Pack:
         )
 
     def restore(self, step: int, states: Sequence[Arrays], endings: Mapping[int, Ending] = {}) -> None:
-        """From each run's snapshot arrays. Its transitions go to `engine.replay.write`."""
+        """From each run's snapshot arrays. Their transitions must be in `engine.replay` already."""
 
         def part(prefix: str) -> list[Arrays]:
             return [{k.removeprefix(prefix): v for k, v in s.items() if k.startswith(prefix)} for s in states]
 
         self.engine.restore(part("agent."), step)
-        self.episodes.restore(part("episode."), endings)
+        resume(self.episodes, part("episode."), endings, None if self.engine.replay.oldest else self._history)
         self._last_row_step = int(states[0]["last_row_step"])
         self._rate_from = (step, time.perf_counter())
 
@@ -125,8 +144,15 @@ class Pack:
         self.restore(other.step, [each.arrays for each in snapshots])
 
     def close(self) -> None:
-        self._pool.close()
+        self.pool.close()
         self.before_evaluation = lambda: None  # Its owner may be in a cycle with us, and hold the replay.
+
+    def _history(self) -> Iterator[np.ndarray]:
+        for start in range(0, self.step, _HISTORY_STEPS):
+            stop = min(start + _HISTORY_STEPS, self.step)
+            yield from np.stack(
+                [self.engine.replay.read(run, start, stop) for run in range(len(self.runs))], 1
+            )
 
     def _update_is_due(self, step: int) -> bool:
         settings = self.settings

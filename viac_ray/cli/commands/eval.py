@@ -36,8 +36,11 @@ def eval(
         except OSError as error:
             raise UserError(f"Cannot write --video {video}: {error}") from None
         print(f"Wrote {video}")
-    with policy.task.make() as env:
-        played += [play(policy, env, number) for number in range(len(played), episodes)]
+    while len(played) < episodes:
+        # As in training's evaluations, an episode must not start from what an earlier one has left.
+        batch = 1 if policy.task.habits.carried else episodes - len(played)
+        with policy.task.make() as env:
+            played += [play(policy, env, len(played) + number) for number in range(batch)]
     for number, episode in enumerate(played):
         cut = ", cut short by a physics error" * episode.physics_error
         print(f"  episode {number}: return {episode.reward:.2f} in {episode.steps:,} steps{cut}")

@@ -31,6 +31,6 @@ def sweep(
         from viac_ray.sweep.trial.debug import train_in_foreground
 
         own = [run for run in launch.runs if ":" in run.settings["operator"]]
-        return train_in_foreground((own or launch.runs)[0])
+        raise typer.Exit(0 if train_in_foreground((own or launch.runs)[0]) else 1)
     folder = SweepFolder(open_storage(storage), launch.options["name"])
     carry_out(Request(folder, launch, tracking_uri, dry_run, json, same_code), address, detach=detach)

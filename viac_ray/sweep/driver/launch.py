@@ -13,7 +13,7 @@ from rich.live import Live
 
 from viac_ray.cluster.local import Cluster
 from viac_ray.errors import StorageError
-from viac_ray.provenance import user_code
+from viac_ray.provenance.stored import store_code
 from viac_ray.runs import Run
 from viac_ray.storage.files import Damaged
 from viac_ray.storage.lease import Held, Lease, Superseded, check_held
@@ -49,7 +49,8 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str) -> Outcome:
         with Output(LogWriter(sweep.folder, number)) as output:
             stop = Stop(output.say)
             stop.catch_signals()
-            _save_launch(plan, number)
+            store_code(sweep, plan.code)
+            sweep.save_launch(number, plan.launch)
             plan = replace(plan, standings=_checked_standings(plan, output))
             publisher = BackgroundPublisher(sweep, tracking_uri)
             try:
@@ -62,15 +63,6 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str) -> Outcome:
                     check_held(sweep.lease, number)  # A write would bring back a folder that has vanished.
                     output.store()
     return Outcome(stop.requested, stop.trouble)
-
-
-def _save_launch(plan: Plan, number: int) -> None:
-    sweep = plan.sweep
-    for key in {key for run in plan.launch.runs for key in user_code.references(run)}:
-        modules = user_code.sources(key)
-        for name, digest in user_code.fingerprint(modules).items():
-            (sweep.folder / "code").write(f"{name}-{digest}.py", modules[name])
-    sweep.save_launch(number, plan.launch)
 
 
 def _checked_standings(plan: Plan, output: Output) -> list[Standing]:
@@ -105,16 +97,15 @@ def _train(
     def on_result(result: dict[str, Any]) -> None:
         publisher.notify(progress.on_result(result))
 
-    with _watching(plan, number, stop, output, progress), cluster.connected(plan.launch):
+    with _watching(plan, number, stop, output, progress), cluster.connected():
         from viac_ray.sweep.driver.tuner import run_trials
-        from viac_ray.sweep.trial.checkpointing import Job
+        from viac_ray.sweep.trial.assignment import Job
 
         stop.catch_signals()  # Again: Ray takes SIGTERM for itself.
-        code = {key: plan.launch.code[key] for run in plan.launch.runs for key in user_code.references(run)}
         sweep, seconds = plan.sweep, plan.options.checkpoint_seconds
-        job = Job(sweep.storage, sweep.name, number, seconds, code, cluster.versions)
+        job = Job(sweep.storage, sweep.name, number, seconds, cluster.versions, cluster.workplace)
         if not stop.requested:
-            run_trials(Queue(plan, number, cluster.nodes, on_change), job, stop, on_result)
+            run_trials(plan, Queue(plan, number, cluster.nodes, on_change), job, stop, on_result)
 
 
 @contextmanager

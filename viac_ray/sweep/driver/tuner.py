@@ -19,7 +19,9 @@ from viac_ray.rllib.algorithms import VITD3
 from viac_ray.sweep.driver.queue import Queue
 from viac_ray.sweep.driver.stopping import Stop
 from viac_ray.sweep.plan.packing import Placement
-from viac_ray.sweep.trial.checkpointing import Job, Recorder
+from viac_ray.sweep.plan.plan import Plan
+from viac_ray.sweep.trial.assignment import Assignment, Job
+from viac_ray.sweep.trial.checkpointing import Checkpointer
 from viac_ray.sweep.trial.trainables import TRAINABLES, in_sweep
 
 ITERATION_SECONDS = 3.0  # How often a trial reports, and looks for a request to stop.
@@ -32,13 +34,15 @@ _TUNE_SETTINGS = {
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 
 
-def run_trials(queue: Queue, job: Job, stop: Stop, on_result: Callable[[dict[str, Any]], None]) -> None:
+def run_trials(
+    plan: Plan, queue: Queue, job: Job, stop: Stop, on_result: Callable[[dict[str, Any]], None]
+) -> None:
     """Returns when the queue is empty and every trial has ended, or after a stop."""
     # Pending trials are what an autoscaler sees, and what a finished trial's process is reused for.
     os.environ.update(_TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(max(queue.slots, 2)))
     # At the end, Tune would warn of each result file that its disabled loggers did not write.
     logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
-    search = _PackSearch(queue, job, stop, on_result)
+    search = _PackSearch(queue, partial(trial_config, plan, job), stop, on_result)
     for trainable in TRAINABLES.values():
         tune.register_trainable(trainable.__name__, in_sweep(trainable))
     # Tune's own folder holds nothing that outlives the launch, so it need not be shared.
@@ -59,24 +63,27 @@ def run_trials(queue: Queue, job: Job, stop: Stop, on_result: Callable[[dict[str
             search.collect(everything=True)
 
 
-def trial_config(pack: Placement, job: Job) -> dict[str, Any]:
+def trial_config(plan: Plan, job: Job, pack: Placement) -> dict[str, Any]:
     first = pack.members[0].run
-    # Tune reuses a process for any trial with equal resources; the odd bytes keep algorithms apart.
+    # Tune reuses a process for any trial that asks for equal resources, but a process holds one algorithm's
+    # class. So each algorithm asks for a few bytes less than the one before it.
     memory = pack.memory // 2**20 * 2**20 - list(TRAINABLES).index(first.settings["algorithm"])
     return {
         "env": first.settings["env"],
-        "steps": first.steps,
-        "runs": [member.run.settings | {"seed": member.run.seed} for member in pack.members],
         "num_cpus_for_main_process": pack.cpus,
         "num_gpus_per_learner": pack.gpus,
         "custom_resources_for_main_process": {"memory": memory},
         "min_time_s_per_iteration": min(ITERATION_SECONDS, job.checkpoint_seconds),
-        "callbacks": partial(Recorder, job),
+        "callbacks": partial(Checkpointer, Assignment.of(plan, job, [member.run for member in pack.members])),
     }
 
 
 class _PackTrial(Trial):
     failure: str | None = None
+
+    def get_json_state(self) -> tuple[str, str]:
+        """Tune would write the config, secrets included, into Ray's shared temporary folder."""
+        return "{}", "{}"
 
     def handle_error(self, exc: Any = None) -> None:
         text = (
@@ -109,9 +116,13 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
     """Unlike a Searcher, it can give each trial its own algorithm."""
 
     def __init__(
-        self, queue: Queue, job: Job, stop: Stop, on_result: Callable[[dict[str, Any]], None]
+        self,
+        queue: Queue,
+        config_of: Callable[[Placement], dict[str, Any]],
+        stop: Stop,
+        on_result: Callable[[dict[str, Any]], None],
     ) -> None:
-        self._queue, self._job, self.stop, self.on_result = queue, job, stop, on_result
+        self._queue, self._config_of, self.stop, self.on_result = queue, config_of, stop, on_result
         self.active: dict[_PackTrial, Placement] = {}
 
     def add_configurations(self, experiments: Any) -> None:
@@ -123,7 +134,7 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
             return None
         trial = _PackTrial(
             TRAINABLES[pack.members[0].run.settings["algorithm"]].__name__,
-            config=trial_config(pack, self._job),
+            config=self._config_of(pack),
             storage=self._experiment.spec["storage"],
             checkpoint_config=self._experiment.spec["checkpoint_config"],
         )

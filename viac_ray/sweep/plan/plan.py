@@ -1,15 +1,21 @@
 """Comparing what a sweep asks for with what storage holds. Nothing here writes."""
 
 import json
+import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from viac_ray.envs.bias import usable_steps
+from viac_ray.envs.carried import METHODS
 from viac_ray.envs.make import Task, load_task
 from viac_ray.errors import UserError
-from viac_ray.provenance import user_code
+from viac_ray.provenance.edits import CodeHistory, by_piece
+from viac_ray.provenance.folders import explaining_shadows, folders_now, make_importable
+from viac_ray.provenance.stored import StoredCode
+from viac_ray.provenance.user_code import Found, find_code, references
 from viac_ray.provenance.versions import current_versions, describe_changes
 from viac_ray.runs import Run, digest, resolve, value_of
 from viac_ray.settings import SweepSettings
@@ -17,19 +23,21 @@ from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder
 from viac_ray.sweep.plan.footprint import Footprint, footprint
 from viac_ray.sweep.plan.packing import Waiting
-from viac_ray.sweep.spec.file import find_file, override, read_file
+from viac_ray.sweep.spec.file import read_document
 from viac_ray.sweep.spec.grid import expand, sweep_settings
+from viac_ray.words import plural
 
 
-def read_launch(file: str, overrides: Sequence[str] = ()) -> Launch:
-    """What a sweep file or preset asks for. The user's modules are found beside it, or in this folder."""
-    path = find_file(file)
-    document = read_file(path)
-    overridden = override(document, overrides)
-    paths = list(dict.fromkeys([str(path.absolute().parent), str(Path.cwd())]))
-    launch = Launch([], sweep_settings(document).model_dump(), paths)
-    launch.make_importable()
-    return replace(launch, runs=expand(document, overridden))
+def read_launch(
+    source: str | os.PathLike[str] | Mapping[str, Any], overrides: Sequence[str] | Mapping[str, Any] = ()
+) -> Launch:
+    """What a sweep file, preset or mapping asks for. The user's modules are beside it, or in this folder."""
+    document, overridden, path = read_document(source, overrides)
+    folders = [*([str(path.absolute().parent)] if path else []), str(Path.cwd())]
+    options = sweep_settings(document).model_dump()
+    make_importable(folders)
+    with explaining_shadows(folders):
+        return Launch(expand(document, overridden), options, list(dict.fromkeys(folders)))
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class Plan:
     options: SweepSettings
     standings: list[Standing]
     tasks: dict[str, Task]
+    code: dict[str, Found]  # The user's code behind the runs, by key.
     notes: list[str]
 
     @property
@@ -46,35 +55,47 @@ class Plan:
         todo = [each for each in self.standings if each.state not in SETTLED]
         return [Waiting(each.run, each.commit.position) for each in todo]
 
+    def task(self, run: Run) -> Task:
+        return self.tasks[_task_key(run)]
+
     def footprint(self, run: Run) -> Footprint:
-        return footprint(run, self.tasks[_task_key(run)])
+        return footprint(run, self.task(run))
 
 
 def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) -> Plan:
     """Raises a UserError for whatever would make the launch fail or mislead."""
-    launch.make_importable()
+    options = SweepSettings(**launch.options)
+    folders = folders_now(launch.paths, sweep.storage)
+    make_importable(folders)
+    stand_in = StoredCode(sweep, launch.code, launch.runs).stand_in()
     distinct = _distinct(launch.runs)
     _check_operator_settings(distinct)
-    one_of_each = {_task_key(run): run for run in distinct}
-    tasks = {key: load_task(run.settings) for key, run in one_of_each.items()}
-    standings = sweep.standings(launch.runs)
-    for each in standings:
-        pruned = each.commit.checkpoints and each.commit.checkpoints[0]["replay"] is None
-        if pruned and each.state != "finished":
-            raise UserError(
-                f"{each.run.name} was pruned at step {each.commit.step:,}, so `steps` cannot go higher. "
-                "Keep `steps`, or start again under another `name`."
-            )
+    with explaining_shadows(folders):
+        tasks = {
+            key: load_task(run.settings, hang_seconds=options.hang_seconds, folder=stand_in)
+            for key, run in {_task_key(run): run for run in distinct}.items()
+        }
+    _check_conflicts(distinct, tasks, options)
+
     previous = next(iter(sweep.launches()), Launch([], {}))
-    code = user_code.fingerprints(distinct)
+    users = {tuple(references(run)): run for run in distinct}.values()
+    now = {k: v for run in users for k, v in find_code(run, tasks[_task_key(run)], folders).items()}
+    history = CodeHistory(sweep, previous.code, by_piece(now))
+    asked, launch = launch.runs, replace(launch, runs=history.with_revisions_settled(launch.runs))
+    standings = sweep.standings(launch.runs)
+    _check_pruned(standings)
+    history.commits |= {each.run.id: each.commit for each in standings}
     notes = [
-        *_edits(sweep, previous, launch, code, same_code),
+        *history.check(launch.runs, same_code=same_code),
+        *["Your code is not where it was launched from, so the sweep's own copy runs."] * bool(stand_in),
+        *_kept_revisions(asked, launch.runs),
         *_changed_settings(previous, launch),
         *_changed_versions(standings),
         *_surprises(launch.runs, tasks),
     ]
-    launch = replace(launch, code=previous.code | code)
-    return Plan(sweep, launch, SweepSettings(**launch.options), standings, tasks, list(dict.fromkeys(notes)))
+    code = history.code_of(launch.runs)
+    launch = replace(launch, code=previous.code | {key: found.fingerprint for key, found in code.items()})
+    return Plan(sweep, launch, options, standings, tasks, code, list(dict.fromkeys(notes)))
 
 
 def _task_key(run: Run) -> str:
@@ -103,26 +124,28 @@ def _check_operator_settings(runs: list[Run]) -> None:
             )
 
 
-def _edits(
-    sweep: SweepFolder, previous: Launch, launch: Launch, code: dict[str, dict[str, str]], same_code: bool
-) -> Iterator[str]:
-    stored = set((sweep.folder / "code").files()) if code else set()
-    for key, now in code.items():
-        # The launch that recorded the key may be damaged, but each launch also stores its sources.
-        seen = {name: now[name] for name in now if f"{name}-{now[name]}.py" in stored}
-        if not (changed := ", ".join(user_code.changed_modules(previous.code.get(key, seen), now))):
-            continue
-        users = [run for run in [*sweep.all_runs(), *launch.runs] if key in user_code.references(run)]
-        commits = [each.commit for each in sweep.standings(users)]
-        if not any(each.checkpoints or each.row_files or each.state in SETTLED for each in commits):
-            continue
-        if not same_code:
-            unused = max(int(known.partition("/")[0]) for known in previous.code | code) + 1
+def _check_conflicts(runs: list[Run], tasks: dict[str, Task], options: SweepSettings) -> None:
+    alone = options.resources.max_trials == options.resources.runs_per_trial == 1
+    for run in runs:
+        if (conflict := tasks[_task_key(run)].habits.conflict) and (
+            run.settings["eval_episodes"] or not alone
+        ):
+            raise UserError(conflict)
+
+
+def _check_pruned(standings: list[Standing]) -> None:
+    for each in standings:
+        pruned = each.commit.checkpoints and each.commit.checkpoints[0]["replay"] is None
+        if pruned and each.state != "finished":
             raise UserError(
-                f"Your code has changed since {key.partition('/')[2]} made this sweep's results: {changed}.\n"
-                f"Set `revision: {unused}` for new runs, or pass --same-code if the edit changes no result."
+                f"{each.run.name} was pruned at step {each.commit.step:,}, so `steps` cannot go higher. "
+                "Keep `steps`, or start again under another `name`."
             )
-        yield f"Your edit to {changed} is taken to change no result."
+
+
+def _kept_revisions(asked: list[Run], settled: list[Run]) -> Iterator[str]:
+    if kept := len({run.id for run in settled} - {run.id for run in asked}):
+        yield f"`revision` leaves {plural(kept, 'run')} as before, since none of their code was edited."
 
 
 def _changed_settings(previous: Launch, launch: Launch) -> Iterator[str]:
@@ -154,7 +177,15 @@ def _changed_versions(standings: list[Standing]) -> Iterator[str]:
 
 def _surprises(runs: list[Run], tasks: dict[str, Task]) -> Iterator[str]:
     for run in _distinct(runs):
-        settings, steps, limit = run.settings, run.steps or 0, tasks[_task_key(run)].time_limit
+        settings, steps, task = run.settings, run.steps or 0, tasks[_task_key(run)]
+        limit = task.habits.truncates_at or task.time_limit
+        yield from (f"{settings['env']}: {note}." for note in task.notes)
+        if task.habits.carried and (task.habits.random or steps > settings["buffer_size"]):
+            when = "" if task.habits.random else " once it is past `buffer_size`"
+            yield (
+                f"A run of {settings['env']} cannot be resumed{when}, unless it defines {METHODS}. "
+                "If nothing that it keeps shapes the task, its state is {}."
+            )
         if settings["eval_episodes"] and not usable_steps(limit, settings["gamma"]):
             yield (
                 f"No bias for {settings['env']}: "

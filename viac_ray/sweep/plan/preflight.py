@@ -1,14 +1,10 @@
 """The checks made before a launch, and by `viac doctor`."""
 
-from collections.abc import Sequence
-
 from viac_ray.cluster.local import Cluster
 from viac_ray.cluster.node_checks import Expected, witness
 from viac_ray.errors import UserError, one_line
-from viac_ray.provenance import user_code
+from viac_ray.provenance.user_code import references
 from viac_ray.redact import redact
-from viac_ray.runs import Run, digest, value_of
-from viac_ray.settings import Resources
 from viac_ray.storage.files import Folder
 from viac_ray.sweep.plan.plan import Plan
 from viac_ray.tracking import location
@@ -17,24 +13,19 @@ from viac_ray.tracking.refusal import explain_refusal
 
 def clear_for_launch(plan: Plan, cluster: Cluster, mlflow_uri: str | None) -> list[str]:
     """Raises the first problem. Returns notes on what may mend by itself."""
-    problems = check_nodes(cluster, plan.sweep.storage, plan.launch.runs, plan.options.resources)
+    problems = check_nodes(cluster, plan.sweep.storage, plan)
     if problem := next(filter(None, problems.values()), None):
         raise UserError(problem)
     outage = mlflow_uri and mlflow_outage(mlflow_uri)
     return [f"{outage} Training goes ahead, and MLflow catches up later."] if outage else []
 
 
-def check_nodes(
-    cluster: Cluster, storage: Folder, runs: Sequence[Run], resources: Resources
-) -> dict[str, str | None]:
+def check_nodes(cluster: Cluster, storage: Folder, plan: Plan | None) -> dict[str, str | None]:
     """By check, the problem if there is one."""
-    own = {
-        digest([user_code.references(run), value_of(run.settings, "env_config")]): run
-        for run in runs
-        if user_code.references(run)
-    }
+    own = {keys: run for run in (plan.launch.runs if plan else []) if (keys := tuple(references(run)))}
+    code = {key: found.fingerprint for key, found in plan.code.items()} if plan else {}
     with witness(storage) as name:
-        code, use_gpus = user_code.fingerprints(own.values()), resources.gpus_per_trial != 0
+        use_gpus = not plan or plan.options.resources.gpus_per_trial != 0
         expected = Expected(storage, name, cluster.versions, [*own.values()], code, use_gpus)
         return {"storage": None} | cluster.examine(expected)
 

@@ -3,22 +3,20 @@
 import socket
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from viac_ray.agents.replay import Replay
 from viac_ray.errors import StorageError, UserError
-from viac_ray.provenance import user_code
 from viac_ray.provenance.versions import VersionMismatch, current_versions, describe_changes, version_problem
 from viac_ray.redact import redact
-from viac_ray.storage.files import Damaged, Folder
+from viac_ray.storage.files import Damaged
 from viac_ray.storage.lease import Superseded, check_held, latest_holder
 from viac_ray.storage.logs import LogWriter
 from viac_ray.storage.run_folder import Arrays, Checkpoint, Row, State
 from viac_ray.storage.run_writer import RunWriter
-from viac_ray.storage.sweep_folder import SweepFolder
+from viac_ray.sweep.trial.assignment import Assignment
 from viac_ray.training.pack import Pack
 
 
@@ -26,30 +24,18 @@ class Repack(Exception):
     """The runs' checkpoints are not where the driver thought. It forms their packs anew."""
 
 
-@dataclass(frozen=True)
-class Job:
-    storage: Folder
-    name: str
-    launch: int
-    checkpoint_seconds: float
-    code: dict[str, dict[str, str]]
-    versions: dict[str, str]
-
-
-class Recorder(RLlibCallback):
-    def __init__(self, job: Job) -> None:
+class Checkpointer(RLlibCallback):
+    def __init__(self, assignment: Assignment) -> None:
         super().__init__()
-        self._job, self._sweep = job, SweepFolder(job.storage, job.name)
+        self.assignment, self._job, self._sweep = assignment, assignment.job, assignment.job.sweep
         self.begun = False
 
     def begin(self, pack: Pack) -> None:
+        """Claims the pack's runs, and restores them from their checkpoints."""
         self.begun = True
         self._check_launch()
         if problem := version_problem(self._job.versions):
             raise VersionMismatch(f"Node {socket.gethostname()}: {problem.removesuffix('.')}")
-        for key, now in user_code.fingerprints(pack.runs[:1]).items():
-            if changed := user_code.changed_modules(self._job.code[key], now):
-                raise UserError(f"{', '.join(changed)} changed after the sweep was launched")
         self._writers = dict(
             enumerate(self._sweep.map(lambda run: RunWriter(self._sweep.run(run)), pack.runs))
         )
@@ -87,14 +73,17 @@ class Recorder(RLlibCallback):
     def _commit(self, pack: Pack, index: int, state: State) -> tuple[str, int]:
         """Returns the run's id, and the step of its last committed row."""
         writer, rows = self._writers[index], self._rows[index]
-        notes = self._notes(pack, index, writer)
+        # Asking the environment for its state may end the run.
+        snapshot = None if index in pack.endings else pack.snapshot(index)
+        notes = list(dict.fromkeys([*writer.commit.notes, *pack.notes(index)]))
+        files = writer.commit.files | self.assignment.named(pack.pool)
         if ending := pack.endings.get(index):
             cause = redact(f"step {pack.step:,}: {ending.fault.cause}")
-            writer.record(rows, state=ending.state, error=cause, notes=notes)
+            writer.record(rows, state=ending.state, error=cause, notes=notes, files=files)
             LogWriter(writer.run.folder, writer.number).append(f"{cause}\n{ending.fault.traceback}")
             del self._writers[index]
         else:
-            writer.record(rows, pack.snapshot(index), state=state, notes=notes)
+            writer.record(rows, snapshot, state=state, notes=notes, files=files)
         rows.clear()
         return pack.runs[index].id, writer.commit.last_row_step
 
@@ -113,7 +102,7 @@ class Recorder(RLlibCallback):
             versions = [*versions, now | {"from_step": commit.step}]
         writer.record(
             launch=self._job.launch,
-            attempt=commit.attempt + 1,
+            attempt=commit.next_attempt,
             state="running",
             error=None,
             host=socket.gethostname(),
@@ -131,11 +120,6 @@ class Recorder(RLlibCallback):
         if len(states) < len(pack.runs):
             raise Repack("a checkpoint was damaged")
         pack.restore(self._writers[0].commit.step, states)
-
-    def _notes(self, pack: Pack, index: int, writer: RunWriter) -> list[str]:
-        note = "its environment does not replay from a seed, so resuming restarted an episode"
-        restarted = pack.episodes.restarts[index] and note not in writer.commit.notes
-        return [*writer.commit.notes, note] if restarted else writer.commit.notes
 
 
 def _load(writer: RunWriter, replay: Replay, index: int) -> Arrays:

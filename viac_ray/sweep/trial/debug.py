@@ -1,20 +1,35 @@
 """One run in this very process, with no Ray and no storage, so that breakpoints work."""
 
+import sys
+
+from viac_ray.envs.make import load_task
+from viac_ray.errors import UserError
+from viac_ray.redact import redact
 from viac_ray.runs import Run
-from viac_ray.sweep.trial.trainables import TRAINABLES
+from viac_ray.training.engine import Engine, build_agent
+from viac_ray.training.pack import Pack
 
 
-def train_in_foreground(run: Run) -> None:
+def train_in_foreground(run: Run) -> bool:
+    """Returns whether the run finished."""
     print(f"Training {run.name} here, on the CPU. Nothing is stored.", flush=True)
-    config = TRAINABLES[run.settings["algorithm"]].get_default_config()
-    config.environment(run.settings["env"]).training(steps=run.steps).learners(num_gpus_per_learner=0)
-    algorithm = config.pack([run.settings | {"seed": run.seed}]).build_algo()
-    algorithm.pack.engine.record = None  # A replayed graph passes no breakpoint.
     try:
-        while not algorithm.pack.finished:
-            algorithm.train()
-            for row in algorithm.new_rows[0]:
+        task = load_task(run.settings)
+    except UserError as error:
+        print(redact("".join(getattr(error, "__notes__", []))), file=sys.stderr)
+        raise
+    pack = Pack(Engine(build_agent([run], task.obs_size, task.low, task.high)), task, first_here=True)
+    pack.engine.record = None  # A replayed graph passes no breakpoint.
+    try:
+        while not (pack.finished or pack.endings):
+            pack.advance(until=pack.step + pack.settings.eval_every)
+            for row in pack.take_rows()[0]:
                 metrics = "  ".join(f"{name}={value:.4g}" for name, value in sorted(row["metrics"].items()))
                 print(f"step {row['step']:,}  {metrics}", flush=True)
     finally:
-        algorithm.stop()
+        pack.close()
+    for ending in pack.endings.values():
+        print(
+            redact(f"{ending.fault.traceback}The run {ending.state}: {ending.fault.cause}"), file=sys.stderr
+        )
+    return not pack.endings

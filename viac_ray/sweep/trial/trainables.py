@@ -4,7 +4,10 @@ import gc
 from functools import cache
 from typing import Any
 
+from viac_ray.envs.task import Task
+from viac_ray.redact import mask_printing
 from viac_ray.rllib.algorithms import VISAC, VITD3, VITD7, PackAlgorithm
+from viac_ray.runs import Run
 
 TRAINABLES: dict[str, type[PackAlgorithm]] = {"td3": VITD3, "sac": VISAC, "td7": VITD7}
 
@@ -16,13 +19,18 @@ def in_sweep(algorithm: type[PackAlgorithm]) -> type:
 class _InSweep(PackAlgorithm):
     def setup(self, config: Any) -> None:
         _freeze_imports()
+        mask_printing()
         super().setup(config)
+
+    def _runs_and_task(self) -> tuple[list[Run], Task]:
+        [checkpointer] = self.callbacks
+        return checkpointer.assignment.take_up()
 
     def step(self) -> dict[str, Any]:
         # Not in `setup`: Tune may set a trial up in two processes, and the discarded one must claim no run.
-        [recorder] = self.callbacks
-        if not recorder.begun:
-            recorder.begin(self.pack)
+        [checkpointer] = self.callbacks
+        if not checkpointer.begun:
+            checkpointer.begin(self.pack)
         return super().step()
 
 

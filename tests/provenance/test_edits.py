@@ -9,11 +9,11 @@ import pytest
 from stored import store_launch, store_progress
 
 from viac_ray.errors import UserError
-from viac_ray.provenance import user_code
+from viac_ray.provenance.stored import store_code
+from viac_ray.provenance.user_code import modules_behind
 from viac_ray.runs import resolve
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.storage.sweep_folder import Launch
-from viac_ray.sweep.driver.launch import _save_launch
 from viac_ray.sweep.plan.plan import make_plan
 from viac_ray.sweep.spec.grid import expand
 
@@ -42,12 +42,15 @@ def launch_of(package, **settings):
 
 
 def first_launch(tmp_path, package):
-    runs = launch_of(package).runs
-    return store_launch(tmp_path / "storage", runs), runs[0]
+    sweep = store_launch(tmp_path / "storage", [])
+    plan = make_plan(sweep, launch_of(package))
+    store_code(sweep, plan.code)
+    sweep.save_launch(1, plan.launch)
+    return sweep, plan.launch.runs[0]
 
 
 def test_the_users_modules_are_followed_and_libraries_are_not(project):
-    (modules,) = user_code.fingerprints(launch_of(project).runs).values()
+    modules = modules_behind(f"{project.name}:{project.name}-v0", f"{project.name}.robot")
     assert set(modules) == {project.name, f"{project.name}.robot", f"{project.name}.constants", "toys"}
 
 
@@ -80,7 +83,6 @@ def test_code_that_made_no_result_may_be_fixed_freely(tmp_path, project):
 
 def test_an_edit_is_noticed_even_if_the_launch_record_is_damaged(tmp_path, project):
     sweep, run = first_launch(tmp_path, project)
-    _save_launch(make_plan(sweep, launch_of(project)), 1)
     store_progress(sweep, run, [0, 10])
     (tmp_path / "storage/s/launches/00000001.json").write_text("")
     assert make_plan(sweep, launch_of(project)).waiting == []

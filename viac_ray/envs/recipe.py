@@ -1,0 +1,146 @@
+"""From an environment's name to an instance of it."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import chdir, nullcontext
+from copy import deepcopy
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+from unittest.mock import patch
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from viac_ray.envs.seeds import seeded_for_building
+from viac_ray.errors import UserError, nearest
+from viac_ray.redact import remember_secrets
+from viac_ray.runs import Settings, value_of
+
+# These keep all their state in the instance, and draw only from the seed of `reset`.
+_SELF_CONTAINED = ("gymnasium.envs.classic_control.", "gymnasium.envs.mujoco.")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to make an environment. It can be sent to another process, and imports nothing until it is used."""
+
+    name: str
+    config: dict[str, Any]
+    limit: int | None  # The run's `max_episode_steps`.
+    # What stands for the name, if only this process knows it: its registered spec, or an RLlib creator.
+    source: EnvSpec | Callable[[Any], gym.Env] | None = None
+    folder: str | None = None  # Where its relative paths start, if not in the current folder.
+
+    @classmethod
+    def of(cls, settings: Settings, creator: Callable[[Any], Any] | None, folder: str | None) -> "Recipe":
+        name = settings["env"]
+        source = creator or gym.registry.get(name.removeprefix("__main__:"))
+        config, limit = value_of(settings, "env_config"), value_of(settings, "max_episode_steps")
+        return cls(name, config, limit, source, folder)
+
+    @property
+    def in_suite(self) -> bool:
+        """Whether the name can only be one of dm_control's suite."""
+        return self.source is None and ":" not in self.name
+
+    @property
+    def self_contained(self) -> bool:
+        entry = self.source.entry_point if isinstance(self.source, EnvSpec) else None
+        return self.in_suite or (isinstance(entry, str) and entry.startswith(_SELF_CONTAINED))
+
+    def make(self, *, sky: bool = True, **arguments: Any) -> gym.Env:
+        os.environ.setdefault("MUJOCO_GL", "disable")
+        remember_secrets(self.config)
+        config = deepcopy(self.config) | arguments  # An environment is free to change what it is given.
+        if self.in_suite:
+            return _make_dm_control(self.name, config, self.limit, sky)
+        with seeded_for_building(), chdir(self.folder) if self.folder else nullcontext():
+            if callable(self.source):
+                env = self.source(config)
+            else:
+                env = gym.make(self.spec(), max_episode_steps=self.limit, disable_env_checker=True, **config)
+        if not isinstance(env, gym.Env):
+            raise UserError(f"its creator returned a {type(env).__name__}, which is not a gymnasium.Env")
+        if self.limit:
+            _replace_time_limits(env, self.limit)
+        return env
+
+    def spec(self) -> EnvSpec:
+        if isinstance(self.source, EnvSpec):
+            return self.source
+        module, _, env_id = self.name.rpartition(":")
+        import_module(module)
+        if env_id not in gym.registry:
+            hint = nearest(env_id, gym.registry, "Importing the module must call gymnasium.register().")
+            raise UserError(f"{module} registers no {env_id}. {hint}")
+        return gym.registry[env_id]
+
+
+def layers(env: gym.Env) -> Iterator[gym.Env]:
+    """Each wrapper, from the outermost, and then the environment itself."""
+    yield env
+    if isinstance(env, gym.Wrapper):
+        yield from layers(env.env)
+
+
+def dm_control_of(env: gym.Env) -> Any:
+    """The dm_control environment that shimmy has wrapped, or None."""
+    inner = env.unwrapped
+    return getattr(inner, "_env", None) if type(inner).__module__.startswith("shimmy.dm_control") else None
+
+
+def time_limit_of(env: gym.Env) -> int | None:
+    """The step at which the first of an environment's declared limits ends an episode."""
+    # Gymnasium and dm_control keep their limits private: the suite's in steps, and composer's in seconds.
+    limits = [each._max_episode_steps for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit)]
+    if simulation := dm_control_of(env):
+        seconds = getattr(simulation, "_time_limit", np.inf)
+        limits.append(getattr(simulation, "_step_limit", round(seconds / simulation.control_timestep(), 6)))
+    if not limits and env.spec and env.spec.max_episode_steps:
+        limits.append(env.spec.max_episode_steps)
+    return int(np.ceil(limit)) if np.isfinite(limit := min(limits, default=np.inf)) else None
+
+
+def _replace_time_limits(env: gym.Env, limit: int) -> None:
+    for layer in layers(env):
+        if isinstance(layer, gym.wrappers.TimeLimit):
+            layer._max_episode_steps = limit
+    simulation = dm_control_of(env)
+    for name in ("_step_limit", "_time_limit"):
+        if hasattr(simulation, name):
+            setattr(simulation, name, np.inf)
+
+
+def dm_control_suite() -> ModuleType:
+    # dm_control looks for a display when imported, and nothing here draws.
+    os.environ.setdefault("MUJOCO_GL", "disable")
+    return import_module("dm_control.suite")
+
+
+def _make_dm_control(name: str, config: dict[str, Any], limit: int | None, sky: bool) -> gym.Env:
+    suite = dm_control_suite()
+    from shimmy import DmControlCompatibilityV0
+
+    tasks = {f"{domain}-{task}": (domain, task) for domain, task in suite.ALL_TASKS}
+    if name not in tasks:
+        hint = "Name a dm_control task, as walker-walk, or a Gymnasium id, as my_module:MyEnv-v0."
+        raise UserError(f"it is unknown. {nearest(name, [*gym.registry, *tasks], hint)}")
+    if limit and "time_limit" in config:
+        raise UserError("`max_episode_steps` and `env_config.time_limit` both set its time limit. Keep one")
+    # dm_control repeats every such warning, and from NumPy 2.5 on it causes one at each step.
+    warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
+    # Episodes are seeded at reset; this seed is for tasks that draw their model when they are built.
+    arguments = {"random": 0} | ({"time_limit": float("inf")} if limit else {}) | config
+    # The sky's texture is nine tenths of most simulators' memory, and of the time to build one.
+    with patch.dict(
+        suite.common.ASSETS, {} if sky else {"./common/skybox.xml": b"<mujoco><asset/></mujoco>"}
+    ):
+        env = suite.load(*tasks[name], task_kwargs=arguments)
+    if os.environ["MUJOCO_GL"] == "disable":
+        # quadruped-escape asks for a renderer at each reset, only to show it the new terrain.
+        env.physics._make_rendering_contexts = lambda: None
+    return DmControlCompatibilityV0(env)
