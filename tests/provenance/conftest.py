@@ -77,7 +77,9 @@ class Project:
         return plan
 
     def take_up(self, plan, run):
-        assignment = Assignment.of(plan, Job(plan.sweep.storage, "s", 1, 60, workplace=Workplace.here()), [run])
+        assignment = Assignment.of(
+            plan, Job(plan.sweep.storage, "s", 1, 60, workplace=Workplace.here()), [run]
+        )
         pack = Pack.of([run], task=assignment.take_up()[1])
         pack.engine.record = None
         return assignment, pack
