@@ -9,19 +9,73 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError, create_model
+from pydantic.fields import FieldInfo
 
 from viac_ray.errors import UserError, nearest, one_line
 from viac_ray.redact import redact, remember_secrets, without_secrets
-from viac_ray.settings import OPERATORS, Budget, OperatorSettings, RunSettings, Scope, SweepSettings
+from viac_ray.settings import (
+    ALGORITHMS,
+    BUILT_IN_ALGORITHMS,
+    OPERATORS,
+    AlgorithmSettings,
+    Budget,
+    Declared,
+    Needs,
+    OperatorSettings,
+    SilentAt,
+    SweepSettings,
+)
+from viac_ray.settings import is_users_code as is_users_code
 
 Settings = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
+Mark = TypeVar("Mark")
 
-SCOPES = {
-    name: next((item for item in declared.metadata if isinstance(item, Scope)), Scope())
-    for name, declared in RunSettings.model_fields.items()
-}
+
+@dataclass(frozen=True)
+class Scope:
+    """Which runs use a setting, and how it enters their ids. It is read from the algorithms' settings."""
+
+    algorithms: tuple[str, ...]
+    defaults: dict[str, Any]  # By algorithm, where one differs from the usual default.
+    silent_at: Any  # It is `...` for a setting that is never left out.
+    needs: Needs | None
+
+
+@cache
+def algorithm_settings(algorithm: str) -> type[AlgorithmSettings]:
+    """The model of an algorithm's settings. Finding it does not import torch."""
+    return pkgutil.resolve_name(f"viac_ray.agents.{BUILT_IN_ALGORITHMS[algorithm].settings}")
+
+
+def mark_of(declared: FieldInfo, kind: type[Mark]) -> Mark | None:
+    """The mark of this kind, such as `SilentAt`, in a setting's `Annotated[...]`, if it has one."""
+    return next((each for each in declared.metadata if isinstance(each, kind)), None)
+
+
+def _every_algorithms_fields() -> dict[str, Any]:
+    """Each setting as it is first declared, in the order of an export's columns and of the docs."""
+    fields = dict(AlgorithmSettings.model_fields)
+    place = {name: index for index, name in enumerate(fields)}
+    place["polyak"] = place["gamma"]
+    for algorithm in ALGORITHMS:
+        fields |= {k: v for k, v in algorithm_settings(algorithm).model_fields.items() if k not in fields}
+    names = sorted(fields, key=lambda name: place.get(name, place["policy_delay"]))
+    return {name: (fields[name].annotation, fields[name]) for name in names}
+
+
+def _scope(name: str, usual: FieldInfo) -> Scope:
+    declared = {each: algorithm_settings(each).model_fields.get(name) for each in ALGORITHMS}
+    defaults = {algorithm: field.default for algorithm, field in declared.items() if field}
+    others = {algorithm: default for algorithm, default in defaults.items() if default != usual.default}
+    silent = mark_of(usual, SilentAt)
+    return Scope(tuple(defaults), others, silent.value if silent else ..., mark_of(usual, Needs))
+
+
+# All algorithms' settings in one model, for what lists them: the schema, the docs and the RLlib configs.
+RunSettings = create_model("RunSettings", __base__=Declared, **_every_algorithms_fields())
+SCOPES = {name: _scope(name, declared) for name, declared in RunSettings.model_fields.items()}
 # The other columns of an export, and the other keys of a sweep file.
 RESERVED = {"run", "seed", "step", "metric", "value", "state", "variants", "tau"}
 RESERVED |= {*SCOPES, *Budget.model_fields, *SweepSettings.model_fields}
@@ -94,9 +148,10 @@ def validate(model: type[Model], given: Mapping[str, Any]) -> Model:
 
 @cache
 def operator_settings(operator: str) -> type[OperatorSettings]:
+    """The model of an operator's settings. For a user's operator, this imports the user's module."""
     if operator in OPERATORS:
         return OPERATORS[operator]
-    if ":" not in operator:
+    if not is_users_code(operator):
         hint = nearest(operator, OPERATORS, f"Choose from {', '.join(OPERATORS)}, or my_module:MyOperator.")
         raise UserError(f"`operator` is {operator!r}, which is unknown. {hint}")
     try:
@@ -112,6 +167,7 @@ def operator_settings(operator: str) -> type[OperatorSettings]:
 
 @cache
 def per_run_settings(operator: str) -> tuple[str, ...]:
+    """The operator's settings in which the runs of one pack may differ."""
     fields = operator_settings(operator).model_fields
     return tuple(name for name, declared in fields.items() if declared.annotation is float)
 
@@ -119,25 +175,35 @@ def per_run_settings(operator: str) -> tuple[str, ...]:
 def resolve(given: Mapping[str, Any]) -> tuple[Settings, set[str]]:
     """A run's settings, checked and with defaults filled in, and those of the given names that it uses."""
     remember_secrets(given.get("env_config"))
-    common = validate(RunSettings, {k: v for k, v in given.items() if k in SCOPES})
+    common = _validate_own(AlgorithmSettings, given)
     declared = operator_settings(common.operator)
     if common.algorithm not in declared.algorithms:
         raise UserError(
             f"`operator: {common.operator}` is not defined for `algorithm: {common.algorithm}`, "
             f"only for {', '.join(declared.algorithms)}. Use `variants` to pair them."
         )
+    values = dict(_validate_own(algorithm_settings(common.algorithm), given))
     settings = {
-        name: value if name in given else SCOPES[name].defaults.get(common.algorithm, value)
-        for name, value in common
-        if common.algorithm in SCOPES[name].algorithms
+        name: values[name]
+        for name, scope in SCOPES.items()
+        if name in values and (not scope.needs or values[scope.needs.setting] == scope.needs.value)
     }
     settings["env"] = re_spell_env(common.env)
-    if common.alpha != "auto":
-        settings.pop("alpha_lr", None)
-    own = validate(declared, {k: v for k, v in given.items() if k in declared.model_fields})
-    settings |= own.model_dump(mode="json")
+    settings |= _validate_own(declared, given).model_dump(mode="json")
     used = set(given) & set(settings)
     return {k: v for k, v in settings.items() if k not in SCOPES or v != SCOPES[k].silent_at}, used
+
+
+def _validate_own(model: type[Model], given: Mapping[str, Any]) -> Model:
+    own = model.model_fields
+    return validate(model, {name: value for name, value in given.items() if name in own})
+
+
+def typed_settings(settings: Settings) -> AlgorithmSettings:
+    """Resolved settings, less the operator's, as their algorithm's model. They are not checked again."""
+    model = algorithm_settings(settings["algorithm"])
+    values = {name: value_of(settings, name) for name in model.model_fields}
+    return model.model_construct(**{name: value for name, value in values.items() if value is not ...})
 
 
 def re_spell_env(name: str) -> str:
@@ -200,12 +266,12 @@ def unused_setting(name: str, operators: set[str]) -> UserError:
         return UserError(
             "`tau` is ambiguous. Write `expectile` for the paper's tau, or `polyak` for RLlib's."
         )
-    if name == "alpha_lr":
-        return UserError("No run uses `alpha_lr`: it needs `algorithm: sac` and `alpha: auto`.")
-    if name in SCOPES:
-        return UserError(
-            f"No run uses `{name}`: it needs `algorithm` {' or '.join(SCOPES[name].algorithms)}."
-        )
+    if scope := SCOPES.get(name):
+        algorithms = " or ".join(scope.algorithms)
+        needed = f"`algorithm` {algorithms}"
+        if scope.needs:
+            needed = f"`algorithm: {algorithms}` and `{scope.needs.setting}: {scope.needs.value}`"
+        return UserError(f"No run uses `{name}`: it needs {needed}.")
     fields = {operator: operator_settings(operator).model_fields for operator in [*OPERATORS, *operators]}
     if owners := [operator for operator in fields if name in fields[operator]]:
         return UserError(f"No run uses `{name}`: it needs `operator` {' or '.join(owners)}.")

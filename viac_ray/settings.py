@@ -1,16 +1,31 @@
-"""Every setting, once: type, default, range, help, and the runs that use it.
+"""Every setting, once: its type, default, range and help.
 
-The sweep file's checks, the RLlib configs, the JSON Schema and docs/settings.md all come from here.
+An algorithm's own settings are beside its code, in agents/. The sweep file's checks, the RLlib configs, the
+JSON Schema and docs/settings.md are all made from these declarations.
 """
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar, Literal
+from importlib import import_module
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
 
-ALGORITHMS = ("td3", "sac", "td7")
+
+class BuiltIn(NamedTuple):
+    """Where an algorithm's two classes are, under viac_ray.agents. Only the agent's module imports torch."""
+
+    settings: str
+    agent: str
+
+
+BUILT_IN_ALGORITHMS = {
+    "td3": BuiltIn("td3_settings:TD3Settings", "td3:TD3Agent"),
+    "sac": BuiltIn("sac_settings:SACSettings", "sac:SACAgent"),
+    "td7": BuiltIn("td7_settings:TD7Settings", "td7:TD7Agent"),
+}
+ALGORITHMS = tuple(BUILT_IN_ALGORITHMS)
 HANG_SECONDS = 60.0
 _NUMBER = r"^[+-]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})? ?([kKmM]?)$"
 
@@ -28,71 +43,95 @@ def _read_number(value: Any) -> Any:
     return value
 
 
+def is_users_code(name: object) -> bool:
+    """Whether a setting's value names something in a module of the user's, as `my_module:Name` does."""
+    return isinstance(name, str) and ":" in name
+
+
 def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) and ":" not in value else value
+    return value.strip().lower() if isinstance(value, str) and not is_users_code(value) else value
 
 
-def number(kind: type, **limits: float) -> Any:
-    """An int or float within pydantic's `limits`, also written as `3e6`, `500k` or `3M`."""
+def _within(kind: type, **limits: float) -> tuple[Any, ...]:
     names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
     plain = {"type": "integer" if kind is int else "number"} | {names[k]: v for k, v in limits.items()}
     schema = {"anyOf": [plain, {"type": "string", "pattern": _NUMBER}]}
     checks: dict[str, Any] = limits
-    return Annotated[kind, Field(**checks), BeforeValidator(_read_number), WithJsonSchema(schema)]
+    return Field(**checks), BeforeValidator(_read_number), WithJsonSchema(schema)
 
 
-Count: Any = number(int, ge=0, le=2 * 10**9)
-PositiveCount: Any = number(int, ge=1, le=2 * 10**9)
-Seed: Any = number(int, ge=0, le=2**32 - 1)
-Rate: Any = number(float, gt=0, le=1)
-Scale: Any = number(float, ge=0)
-Positive: Any = number(float, gt=0)
-Discount: Any = number(float, ge=0, le=1)
-Expectile: Any = number(float, gt=0, lt=1)
-Width: Any = number(int, ge=1, le=65_536)
-Depth: Any = number(int, ge=1, le=32)
-Repeats: Any = number(int, ge=1, le=4096)
-OptionalRepeats: Any = number(int, ge=0, le=4096)
+def number(kind: type, **limits: float) -> Any:
+    """An int or float within pydantic's `limits`, also written as `3e6`, `500k` or `3M`."""
+    return Annotated[kind, *_within(kind, **limits)]
+
+
+# These do not call `number`, since a type checker cannot see through a call.
+Count = Annotated[int, *_within(int, ge=0, le=2 * 10**9)]
+PositiveCount = Annotated[int, *_within(int, ge=1, le=2 * 10**9)]
+Seed = Annotated[int, *_within(int, ge=0, le=2**32 - 1)]
+Seeds: Any = PositiveCount | list[Seed]
+Rate = Annotated[float, *_within(float, gt=0, le=1)]
+Scale = Annotated[float, *_within(float, ge=0)]
+Positive = Annotated[float, *_within(float, gt=0)]
+Discount = Annotated[float, *_within(float, ge=0, le=1)]
+Expectile = Annotated[float, *_within(float, gt=0, lt=1)]
+Width = Annotated[int, *_within(int, ge=1, le=65_536)]
+Depth = Annotated[int, *_within(int, ge=1, le=32)]
+Repeats = Annotated[int, *_within(int, ge=1, le=4096)]
+OptionalRepeats = Annotated[int, *_within(int, ge=0, le=4096)]
 Auto = Annotated[Literal["auto"], BeforeValidator(_lower)]
 
 
 @dataclass(frozen=True)
-class Scope:
-    """Which runs use a setting, and how it enters their ids."""
+class SilentAt:
+    """Leaves a setting out of a run at this value, so that a new setting keeps old ids. Never change one."""
 
-    algorithms: tuple[str, ...] = ALGORITHMS
-    defaults: dict[str, Any] = field(default_factory=dict)
-    # Left out of a run at this value, which is how a new setting keeps old ids. Never change one.
-    silent_at: Any = ...
+    value: Any
 
 
-_DETERMINISTIC = Scope(algorithms=("td3", "td7"))
-_SAC = Scope(algorithms=("sac",))
-_TD7 = Scope(algorithms=("td7",))
+@dataclass(frozen=True)
+class Needs:
+    """Leaves a setting out of a run unless another setting has this value."""
+
+    setting: str
+    value: Any
+
+
+class CountsActions:
+    """Marks an operator's setting as a number of actions sampled for each state, which take memory."""
+
+
+class Networks(NamedTuple):
+    """How much an algorithm trains, for planning memory."""
+
+    trained: int
+    square_layers: int  # How many layers of each network have `hidden_size` inputs and outputs.
 
 
 class Declared(BaseModel):
+    """Checked, frozen settings. The docstring under each field is its help."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-class RunSettings(Declared):
+class AlgorithmSettings(Declared):
+    """The settings of every algorithm. Each one's subclass adds its own, and may change a default."""
+
     env: str
     """A dm_control task (`walker-walk`) or a Gymnasium id with Box actions (`my_module:MyEnv-v0`)."""
-    algorithm: Annotated[Literal["td3", "sac", "td7"], BeforeValidator(_lower)] = "td3"
+    algorithm: Annotated[Literal[ALGORITHMS], BeforeValidator(_lower)] = "td3"  # type: ignore[valid-type]
     """The actor-critic algorithm."""
     operator: Annotated[str, BeforeValidator(_lower)] = "none"
     """The value-improvement operator: a built-in's name, or `my_module:MyOperator`."""
-    env_config: Annotated[dict[str, JsonValue], Scope(silent_at={})] = {}
+    env_config: Annotated[dict[str, JsonValue], SilentAt({})] = {}
     """Keyword arguments for the environment (for dm_control, for its task)."""
-    max_episode_steps: Annotated[PositiveCount | None, Scope(silent_at=None)] = None
+    max_episode_steps: Annotated[PositiveCount | None, SilentAt(None)] = None
     """A time limit in place of the environment's own. Needed if it has none."""
     gamma: Discount = 0.99
     """The discount."""
-    polyak: Annotated[Rate, Scope(algorithms=("td3", "sac"))] = 0.005
-    """How far target networks move toward the live ones (RLlib's `tau`)."""
     actor_lr: Rate = 3e-4
     """The actor's Adam learning rate."""
-    critic_lr: Annotated[Rate, Scope(defaults={"sac": 1e-3})] = 3e-4
+    critic_lr: Rate = 3e-4
     """The critics' Adam learning rate."""
     hidden_size: Width = 256
     """Units in each hidden layer."""
@@ -106,54 +145,49 @@ class RunSettings(Declared):
     """Transitions in each update."""
     updates_per_step: Repeats = 1
     """The replay ratio."""
-    update_every: Annotated[PositiveCount, Scope(defaults={"td7": 1000})] = 1
+    update_every: PositiveCount = 1
     """Steps collected before those steps' updates are made."""
     policy_delay: Repeats = 2
     """Critic updates for each actor update."""
-    actor_steps: Annotated[Repeats, _DETERMINISTIC] = 1
-    """Gradient steps of the actor on the same batch."""
-    exploration_noise: Annotated[Scale, _DETERMINISTIC] = 0.1
-    """Standard deviation of the acting noise, in half action ranges."""
-    target_noise: Annotated[Scale, _DETERMINISTIC] = 0.2
-    """Standard deviation of the noise that smooths bootstrap actions, in half action ranges."""
-    noise_clip: Annotated[Scale, _DETERMINISTIC] = 0.5
-    """Limit on that smoothing noise."""
-    alpha: Annotated[Scale | Auto, _SAC] = "auto"
-    """The entropy weight: a fixed number, or `auto` to learn it, starting from 1."""
-    alpha_lr: Annotated[Rate, _SAC] = 1e-3
-    """The learning rate of `alpha: auto`."""
-    encoder_lr: Annotated[Rate, _TD7] = 3e-4
-    """The encoder's Adam learning rate."""
-    target_update_every: Annotated[PositiveCount, _TD7] = 250
-    """Updates between copies to the target networks."""
     eval_every: PositiveCount = 5_000
     """Steps between metric rows. The first is at step 0."""
     eval_episodes: OptionalRepeats = 3
     """Deterministic episodes in each evaluation; 0 turns evaluation off."""
-    precision: Annotated[Literal["float32", "tf32"], BeforeValidator(_lower), Scope(silent_at="float32")] = (
-        "float32"
-    )
+    precision: Annotated[Literal["float32", "tf32"], BeforeValidator(_lower), SilentAt("float32")] = "float32"
     """`tf32` lets a GPU round the inputs of matrix products to 10 bits. CPUs always use float32."""
-    revision: Annotated[PositiveCount, Scope(silent_at=1)] = 1
+    revision: Annotated[PositiveCount, SilentAt(1)] = 1
     """Raise it after editing your own environment or operator, to get new runs."""
+
+    def networks(self) -> Networks:
+        """An actor and two critics, unless the algorithm says otherwise."""
+        return Networks(trained=3, square_layers=self.hidden_layers - 1)
+
+
+class PolyakSettings(AlgorithmSettings):
+    """The settings of an algorithm whose target networks follow the live ones by averaging."""
+
+    polyak: Rate = 0.005
+    """How far target networks move toward the live ones (RLlib's `tau`)."""
 
 
 class OperatorSettings(Declared):
     """An operator's own settings. Runs in one pack may differ in its floats."""
 
-    model_config = ConfigDict(validate_default=True)  # Or `int = 1e3` would give a run two ids.
+    # Defaults are converted as given values are. Otherwise `n: int = 1e3` would enter a run's id as
+    # 1000.0 when it is left out, and as 1000 when it is written.
+    model_config = ConfigDict(validate_default=True)
     algorithms: ClassVar[tuple[str, ...]] = ALGORITHMS
 
 
 class ExpectileSettings(OperatorSettings):
     expectile: Expectile = 0.75
     """The paper's tau: the weight on targets above the estimate. 0.5 is the squared error."""
-    target_samples: Repeats = 1
+    target_samples: Annotated[Repeats, CountsActions()] = 1
     """Actions sampled for each bootstrap value."""
 
 
 class BestOfNSettings(OperatorSettings):
-    samples: Repeats = 64
+    samples: Annotated[Repeats, CountsActions()] = 64
     """Candidate actions to choose from."""
 
 
@@ -178,7 +212,7 @@ OPERATORS: dict[str, type[OperatorSettings]] = {
 class Budget(Declared):
     """How many runs of each setting, and how long. Changing these adds to a sweep."""
 
-    seeds: PositiveCount | list[Seed] = 1
+    seeds: Seeds = 1
     """A count (10 means seeds 0 to 9), or a list of seeds."""
     steps: PositiveCount = 1_000_000
     """Environment steps for each run. Raising it continues finished runs."""
@@ -208,3 +242,10 @@ class SweepSettings(Declared):
     """How long a step or reset of your own environment may take before its run fails. Building gets 5x."""
     resources: Resources = Resources()
     """How runs are laid on hardware."""
+
+
+def __getattr__(name: str) -> Any:
+    """`RunSettings` is in runs.py. This goes once rllib/configs.py and spec/schema.py import it there."""
+    if name != "RunSettings":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module("viac_ray.runs").RunSettings

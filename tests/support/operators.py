@@ -92,3 +92,11 @@ class StartsAtInfinity(Operator):
 
 class TakesAName(Operator):
     logs = ("q_mean",)
+
+
+class BorrowsNames(Operator):
+    """Its settings have the names of built-in operators' settings, and other types or meanings."""
+
+    class Settings(OperatorSettings):
+        samples: int | None = None
+        target_samples: str | list[int] = "all"

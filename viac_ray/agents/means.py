@@ -7,6 +7,8 @@ from torch import Tensor, nn
 
 
 class Means(nn.Module):
+    """A sum and a count for each name and run. They are checkpointed with the agent."""
+
     def __init__(self, names: Iterable[str], runs: int, device: torch.device) -> None:
         super().__init__()
         self._totals: dict[str, tuple[Tensor, Tensor]] = {}

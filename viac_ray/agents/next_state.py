@@ -10,11 +10,13 @@ from viac_ray.agents.networks.critics import QFunction
 from viac_ray.agents.networks.layers import tile_columns
 from viac_ray.agents.replay import Batch
 
-# Bounds memory however many actions are valued, and keeps a CPU's activations in its cache.
+# This bounds memory however many actions are valued, and keeps a CPU's activations in its cache.
 COLUMNS_AT_ONCE = 1024
 
 
 class Samples(NamedTuple):
+    """Sampled actions, and the entropy bonus that each earns."""
+
     action: Tensor  # [run, count, batch, action]
     bonus: Tensor  # [run, count, batch]: -alpha * log_pi for SAC, else 0
 
@@ -25,6 +27,8 @@ def tile(x: Tensor, count: int) -> Tensor:
 
 
 class NextState(ABC):
+    """The next states of `batch`, as the target networks see them. `Operator.bootstrap` is given one."""
+
     def __init__(self, batch: Batch, target_q: QFunction) -> None:
         self.batch = batch
         self._target_q = target_q

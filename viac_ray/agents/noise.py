@@ -28,18 +28,19 @@ class Noise:
         self._places: dict[int, Tensor] = {}
 
     def uniform(self, name: str, *shape: int) -> Tensor:
-        """Strictly between -1 and 1."""
+        """Uniform numbers strictly between -1 and 1."""
         return self._bits(name, shape).bitwise_right_shift_(40).float().add_(0.5).mul_(2.0**-23)
 
     def normal(self, name: str, *shape: int) -> Tensor:
+        """Standard normal numbers."""
         return self.uniform(name, *shape).erfinv_().mul_(math.sqrt(2))
 
     def normal_for_actions(self, name: str, count: int, size: int) -> Tensor:
-        """`[run, count, size]`, with `count` last in memory, as the layers leave their outputs."""
+        """Normal `[run, count, size]`, with `count` last in memory, as the layers leave their outputs."""
         return self.normal(name, size, count).mT
 
     def below(self, name: str, limit: Tensor, count: int) -> Tensor:
-        """Integers from 0 up to `limit`, `[run, 1]`."""
+        """`[run, count]` integers, from 0 to below each run's `limit`, `[run, 1]`."""
         return self._bits(name, (count,)).bitwise_right_shift_(24).remainder_(limit)
 
     def _bits(self, name: str, shape: tuple[int, ...]) -> Tensor:

@@ -1,19 +1,51 @@
 """SAC (Haarnoja et al., 2018), with the delayed actor that the paper's experiments use."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from viac_ray.agents.agent import Agent, Phase
 from viac_ray.agents.networks.critics import Critics, QFunction
+from viac_ray.agents.networks.layers import MLP
 from viac_ray.agents.networks.optim import Adam, Follower, frozen_copy
-from viac_ray.agents.networks.policies import SACPolicy
+from viac_ray.agents.networks.policies import Policy, Shape
 from viac_ray.agents.next_state import NextState, Samples, tile
+from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Batch
+from viac_ray.agents.sac_settings import SACSettings
+
+
+class SACPolicy(Policy):
+    """A Gaussian squashed by a tanh. Its deterministic action is the squashed mean."""
+
+    def __init__(self, noise: Noise, shape: Shape) -> None:
+        super().__init__(noise, shape)
+        self.actor = MLP(noise, "actor", [shape.obs_size], shape.hidden, 2 * shape.action_size)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.to_bounds(self.gaussian(obs)[0].tanh())
+
+    def gaussian(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean and log standard deviation before the tanh, each `[run, batch, action]`."""
+        mean, head = self.actor(obs.mT).mT.chunk(2, dim=-1)
+        return mean, 3.5 * head.tanh() - 1.5  # The log deviation lies between -5 and 2.
+
+    def sample(self, mean: Tensor, log_std: Tensor, z: Tensor) -> tuple[Tensor, Tensor]:
+        """The action that the standard normal `z` picks, and its log density, `[run, batch]`."""
+        unit = torch.addcmul(mean, log_std.exp(), z).tanh()
+        log_normal = -0.5 * (z * z + math.log(2 * math.pi)) - log_std
+        log_pi = log_normal - (self.scale * (1 - unit * unit) + 1e-6).log()
+        return self.to_bounds(unit), log_pi.sum(-1)
 
 
 class SACAgent(Agent):
+    """The actor takes `policy_delay` steps at once, after that many updates of the critics."""
+
+    settings: SACSettings
     logs = (*Agent.logs, "alpha")
     stochastic = True
+    policy_class = SACPolicy
     policy: SACPolicy
 
     def build(self) -> None:
@@ -30,9 +62,9 @@ class SACAgent(Agent):
 
     @property
     def alpha(self) -> Tensor:
-        """`[run, 1]`."""
-        log_alpha = self.log_alpha.detach()
-        return log_alpha.exp() if self._learns_alpha else torch.full_like(log_alpha, self.settings.alpha)
+        """The entropy weight, `[run, 1]`."""
+        log_alpha, alpha = self.log_alpha.detach(), self.settings.alpha
+        return log_alpha.exp() if alpha == "auto" else torch.full_like(log_alpha, alpha)
 
     def learn(self, batch: Batch, phase: Phase) -> None:
         self.update_critics(batch, self.q(batch.obs))
@@ -55,7 +87,7 @@ class SACAgent(Agent):
             self.actor_optimizer.minimize(loss)
             self.means.add("actor_loss", loss)
             if self._learns_alpha or repeat + 1 < repeats:
-                gaussian = self.policy.gaussian(batch.obs)  # Serves alpha's step and the next repeat.
+                gaussian = self.policy.gaussian(batch.obs)  # Alpha's step and the next repeat share this.
             if self._learns_alpha:
                 with torch.no_grad():
                     entropy = -self.policy.sample(*gaussian, alpha_z[repeat])[1].mean(-1)

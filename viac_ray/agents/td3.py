@@ -4,13 +4,31 @@ from torch import Tensor
 
 from viac_ray.agents.agent import Agent, Phase
 from viac_ray.agents.networks.critics import Critics, QFunction
+from viac_ray.agents.networks.layers import MLP
 from viac_ray.agents.networks.optim import Adam, Follower, frozen_copy
-from viac_ray.agents.networks.policies import TD3Policy
+from viac_ray.agents.networks.policies import Policy, Shape
 from viac_ray.agents.next_state import NextState, Samples, tile
+from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Batch
+from viac_ray.agents.td3_settings import DeterministicSettings, TD3Settings
+
+
+class TD3Policy(Policy):
+    """An MLP, with a tanh to keep its actions in bounds."""
+
+    def __init__(self, noise: Noise, shape: Shape) -> None:
+        super().__init__(noise, shape)
+        self.actor = MLP(noise, "actor", [shape.obs_size], shape.hidden, shape.action_size)
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.to_bounds(self.actor(obs.mT).tanh().mT)
 
 
 class DeterministicAgent(Agent):
+    """What TD3 and TD7 share: an actor that explores by adding noise to its action."""
+
+    settings: DeterministicSettings
+
     def explore(self, obs: Tensor, z: Tensor) -> Tensor:
         return self.policy.shift(self.policy(obs), z * self.settings.exploration_noise)
 
@@ -37,6 +55,10 @@ class SmoothedNextState(NextState):
 
 
 class TD3Agent(DeterministicAgent):
+    """The actor climbs the first critic, and the targets move only when the actor does."""
+
+    settings: TD3Settings
+    policy_class = TD3Policy
     policy: TD3Policy
 
     def build(self) -> None:

@@ -1,27 +1,84 @@
 """TD7 (Fujimoto et al., 2023), with uniform replay and without policy checkpoints, as in the paper."""
 
+from collections.abc import Callable
 from copy import deepcopy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import huber_loss, mse_loss
 
 from viac_ray.agents.agent import Phase
-from viac_ray.agents.networks.critics import QFunction, TD7Critics
+from viac_ray.agents.networks.critics import QFunction
+from viac_ray.agents.networks.embedding import Embedding, normalize
+from viac_ray.agents.networks.layers import MLP, elu
 from viac_ray.agents.networks.optim import Adam, Follower, frozen_copy
-from viac_ray.agents.networks.policies import TD7Policy
+from viac_ray.agents.networks.policies import Policy, Shape
 from viac_ray.agents.next_state import NextState
+from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Batch
 from viac_ray.agents.td3 import DeterministicAgent, SmoothedNextState
+from viac_ray.agents.td7_settings import TD7Settings
+
+
+class Encoder(nn.Module):
+    """TD7's embeddings of a state, zs, and of a state and action, zsa; each `[run, feature, batch]`."""
+
+    def __init__(self, noise: Noise, shape: Shape) -> None:
+        super().__init__()
+        width = shape.hidden[0]
+        self.state = MLP(noise, "encoder/state", [shape.obs_size], shape.hidden, width, activation=elu)
+        self.action = MLP(
+            noise, "encoder/action", [width, shape.action_size], shape.hidden, width, activation=elu
+        )
+
+    def zs(self, obs: Tensor) -> Tensor:
+        return normalize(self.state(obs.mT))
+
+    def zsa(self, zs: Tensor) -> Callable[[Tensor], Tensor]:
+        given = self.action.given(zs)
+        return lambda action: given(action.mT)
+
+
+class TD7Policy(Policy):
+    """An actor on the observation and its embedding, with the fixed copy of the encoder that gives that."""
+
+    obs_weight = "embed.weight0"
+
+    def __init__(self, noise: Noise, shape: Shape) -> None:
+        super().__init__(noise, shape)
+        width = shape.hidden[0]
+        self.encoder = Encoder(noise, shape).requires_grad_(False)
+        self.embed = Embedding(noise, "actor/embed", [shape.obs_size], width)
+        self.actor = MLP(noise, "actor", [width, width], shape.hidden, shape.action_size)
+
+    def forward(self, obs: Tensor, zs: Tensor | None = None) -> Tensor:
+        zs = self.encoder.zs(obs) if zs is None else zs
+        return self.to_bounds(self.actor(zs, self.embed.given(obs.mT)()).tanh().mT)
+
+
+class TD7Critics(nn.Module):
+    """Two critics on the observation, the action, and the embeddings of both."""
+
+    def __init__(self, noise: Noise, shape: Shape) -> None:
+        super().__init__()
+        width = shape.hidden[0]
+        self.embed = Embedding(noise, "critics/embed", [shape.obs_size, shape.action_size], width, copies=2)
+        self.q = MLP(noise, "critics", [width] * 3, shape.hidden, 1, copies=2, activation=elu)
+
+    def at(self, obs: Tensor, zs: Tensor, zsa: Callable[[Tensor], Tensor]) -> QFunction:
+        embed, q = self.embed.given(obs.mT), self.q.given(zs)
+        return lambda action: q(zsa(action), embed(action.mT))
 
 
 class TD7Agent(DeterministicAgent):
     """The policy holds the fixed encoder, and the target policy the fixed target encoder."""
 
+    settings: TD7Settings
     logs = (*DeterministicAgent.logs, "encoder_loss")
+    policy_class = TD7Policy
     policy: TD7Policy
     value_range: Tensor  # [run, 2]: the limits on bootstrap values.
-    seen_range: Tensor  # [run, 2]: the smallest and largest y so far.
+    seen_range: Tensor  # [run, 2]: the smallest and largest target so far.
 
     def build(self) -> None:
         self.policy = TD7Policy(self.noise, self.shape)
@@ -32,7 +89,7 @@ class TD7Agent(DeterministicAgent):
         self.actor_optimizer = Adam(actor, self.settings.actor_lr)
         self.critic_optimizer = Adam(self.critics.parameters(), self.settings.critic_lr)
         self.encoder_optimizer = Adam(self.encoder.parameters(), self.settings.encoder_lr)
-        self._copies = [  # In this order: the fixed encoder moves on before the live one replaces it.
+        self._copies = [  # The target policy must take the fixed encoder before the live one replaces it.
             Follower(self.target_policy, self.policy),
             Follower(self.target_critics, self.critics),
             Follower(self.policy.encoder, self.encoder),

@@ -2,7 +2,7 @@
 
 import errno
 import logging
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -10,31 +10,18 @@ import torch
 from torch import Tensor, nn
 
 from viac_ray.agents.agent import Agent
-from viac_ray.agents.networks.policies import Shape
+from viac_ray.agents.build import build_agent as build_agent
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Replay
-from viac_ray.agents.sac import SACAgent
-from viac_ray.agents.td3 import TD3Agent
-from viac_ray.agents.td7 import TD7Agent
 from viac_ray.errors import one_line
-from viac_ray.runs import Run, value_of
-from viac_ray.settings import OPERATORS
+from viac_ray.runs import is_users_code
 from viac_ray.training.capture.cuda_graph import record_cuda_graph
 from viac_ray.training.capture.guard import Function, Recorder, ReplayMismatch, capture
 from viac_ray.training.capture.tape import TapeRecorder
 
-AGENTS: dict[str, Callable[..., Agent]] = {"td3": TD3Agent, "sac": SACAgent, "td7": TD7Agent}
 # Torch's CPU allocator, the CUDA runtime and CUDA's libraries raise errors that have no type of their own.
 _ALLOCATION_FAILED = ("DefaultCPUAllocator:", "std::bad_alloc", "CUDA error: out of memory", "_ALLOC_FAILED")
 _log = logging.getLogger(__name__)
-
-
-def build_agent(
-    runs: Sequence[Run], obs_size: int, low: tuple[float, ...], high: tuple[float, ...], device: str = "cpu"
-) -> Agent:
-    settings = runs[0].settings
-    shape = Shape(obs_size, low, high, (settings["hidden_size"],) * settings["hidden_layers"])
-    return AGENTS[settings["algorithm"]](runs, shape, torch.device(device))
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -65,7 +52,7 @@ class _Inlet:
         self.array, self.tensor = self._host.numpy(), self._host.to(device)
 
     def send(self) -> Tensor:
-        """Does not wait. The array may be refilled once any later result has been fetched."""
+        """Starts the copy to the device. The array may be refilled once any later result is fetched."""
         return self.tensor.copy_(self._host, non_blocking=True)
 
 
@@ -90,7 +77,7 @@ class Engine:
         capacity = min(settings.buffer_size, agent.runs[0].steps or settings.buffer_size)
         self.replay = Replay(runs, capacity, shape.obs_size, shape.action_size, self.device)
         # A CPU can do without replays, so there a user's operator is not held to the rules of capture.
-        on_cpu = TapeRecorder() if settings.operator in OPERATORS else None
+        on_cpu = None if is_users_code(settings.operator) else TapeRecorder()
         self.record: Recorder | None = record_cuda_graph if self.device.type == "cuda" else on_cpu
         self.must_record = self.device.type == "cuda"
         self.notes: list[str] = []
@@ -125,6 +112,7 @@ class Engine:
         self.replay.add(self._transitions.send())
 
     def update(self) -> None:
+        """Makes the next update, on a batch from the replay."""
         agent, phase = self.agent, self.agent.phase(self.updates + 1)
         self._run(
             phase, lambda: agent.update(self.replay.sample(agent.noise, agent.settings.batch_size), phase)
@@ -147,15 +135,17 @@ class Engine:
         return q(torch.tensor(action, device=self.device)).mean(1).cpu().numpy()
 
     def finite_runs(self) -> np.ndarray:
+        """For each run, whether all of its state is finite."""
         state = self.agent.state_dict().values()
         finite = [each.reshape(len(each), -1).isfinite().all(1) for each in state]
         return torch.stack(finite).all(0).cpu().numpy()
 
     def state(self, run: int) -> dict[str, np.ndarray]:
+        """A copy of one run's share of the agent's `state_dict()`."""
         return {name: tensor[run].cpu().numpy().copy() for name, tensor in self.agent.state_dict().items()}
 
     def restore(self, states: Sequence[dict[str, np.ndarray]], steps: int) -> None:
-        """In place, as graphs hold the addresses. The replay's rows are written separately."""
+        """Loads each run's `state`, in place, so that recordings stay valid. It writes no replay rows."""
         stacked = {name: torch.from_numpy(np.stack([state[name] for state in states])) for name in states[0]}
         self.agent.load_state_dict(stacked)
         self.updates = int(self.agent.updates[0])
@@ -167,9 +157,7 @@ class Engine:
         matmul = torch.backends.cuda.matmul
         threads, precision = torch.get_num_threads(), matmul.fp32_precision
         torch.set_num_threads(1)
-        matmul.fp32_precision = (
-            "tf32" if value_of(vars(self.agent.settings), "precision") == "tf32" else "ieee"
-        )
+        matmul.fp32_precision = "tf32" if self.agent.settings.precision == "tf32" else "ieee"
         try:
             with torch.enable_grad():
                 yield

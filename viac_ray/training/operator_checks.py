@@ -39,13 +39,13 @@ def check_operator(reference: str, overrides: Mapping[str, Any] = {}) -> Iterato
                 problem = check(Run(settings, seed=0))
             except UserError:
                 raise
-            except Exception as error:  # Whatever the operator's own code raises.
+            except Exception as error:  # The operator's own code may raise anything.
                 problem = one_line(error)
             yield f"{settings['algorithm']}: {name}", problem
 
 
 def _check_pack(run: Run) -> str | None:
-    # Three runs, so that no slip in broadcasting can pass for the two critics.
+    # The pack has three runs, since with two a slip in broadcasting could mistake runs for the two critics.
     one, other = (_trained([_varied(run, seed), run, _varied(run, seed + 1)]) for seed in (1, 3))
     if name := _difference(one, 1, other, 1):
         return f"`{name}` depends on the run's packmates. Keep the run axis in every sum, mean and max."
@@ -73,7 +73,7 @@ def _check_capture(run: Run) -> str | None:
 def _varied(run: Run, seed: int) -> Run:
     settings = run.settings
     for name in per_run_settings(settings["operator"]):
-        with suppress(UserError):  # Outside the setting's range.
+        with suppress(UserError):  # The varied value may be outside the setting's range.
             settings, _ = resolve(settings | {name: settings[name] * (1 - seed / 10)})
     return Run(settings, seed)
 

@@ -17,7 +17,7 @@ def normalize(x: Tensor) -> Tensor:
 
 
 def _inverse_norm(x: Tensor) -> Tensor:
-    # Not mean(), whose backward pass would divide every feature.
+    # This avoids mean(), whose backward pass would divide every feature.
     return (x.abs().sum(-2, keepdim=True) / x.shape[-2]).clamp(min=1e-8).reciprocal()
 
 

@@ -18,7 +18,7 @@ Activation = Callable[[Tensor], Tensor]
 
 
 def elu(x: Tensor) -> Tensor:
-    """May overwrite `x`. torch's CPU kernel is slow enough to take a tenth of TD7's time."""
+    """ELU, which may overwrite `x`. Torch's own CPU kernel would take a tenth of TD7's time."""
     return _CpuElu.apply(x) if x.is_cpu else nn.functional.elu_(x)
 
 
@@ -57,7 +57,7 @@ class Linear(nn.Module):
 
     def __init__(self, noise: Noise, name: str, sizes: Sequence[int], outputs: int, copies: int = 1) -> None:
         super().__init__()
-        bound = sum(sizes) ** -0.5  # As nn.Linear.
+        bound = sum(sizes) ** -0.5  # nn.Linear starts within the same bound.
         self.outputs = outputs
         self.bias = nn.Parameter(noise.uniform(f"{name}/bias", copies * outputs, 1) * bound)
         self.weights: list[Tensor] = [
@@ -93,6 +93,8 @@ class Linear(nn.Module):
 
 
 class MLP(nn.Module):
+    """`copies` networks side by side, from `[run, input, batch]` to `[run, copy * output, batch]`."""
+
     def __init__(
         self,
         noise: Noise,
@@ -117,7 +119,7 @@ class MLP(nn.Module):
     def given(self, first: Tensor, copies: int | None = None) -> Callable[..., Tensor]:
         """The network as a function of the other parts of its input, with the first part applied once."""
         runs, _, inputs = self.layers[0].weights[0].shape
-        if first.dim() != 3 or first.shape[:2] != (runs, inputs):  # Or a view could scramble it, silently.
+        if first.dim() != 3 or first.shape[:2] != (runs, inputs):  # A view would scramble it silently.
             raise ValueError(
                 f"the network takes [run, {inputs}, batch], not {list(first.shape)}. Is .mT missing?"
             )

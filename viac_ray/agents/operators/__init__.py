@@ -14,4 +14,5 @@ _BUILT_IN = {
 
 
 def operator_class(name: str) -> type[Operator]:
+    """The class of a built-in operator, or of a user's `my_module:MyOperator`."""
     return pkgutil.resolve_name(f"{__name__}.{_BUILT_IN[name]}" if name in _BUILT_IN else name)

@@ -29,7 +29,7 @@ class Operator(nn.Module):
 
     def __init__(self, agent: "Agent") -> None:
         super().__init__()
-        vars(self)["agent"] = agent  # Not as a submodule: the agent owns the operator.
+        vars(self)["agent"] = agent  # Plain assignment would make the agent a submodule of its own operator.
         values: dict[str, Any] = {name: agent.runs[0].settings[name] for name in self.Settings.model_fields}
         for name in per_run_settings(agent.settings.operator):
             values[name] = torch.tensor(

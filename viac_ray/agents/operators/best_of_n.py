@@ -9,6 +9,8 @@ from viac_ray.settings import BestOfNSettings
 
 
 class BestOfN(Operator):
+    """Bootstraps from the best of `samples` actions, as the target critics rank them."""
+
     Settings = BestOfNSettings
     logs = ("target_gap",)
 

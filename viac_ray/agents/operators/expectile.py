@@ -14,6 +14,8 @@ def expectile_loss(error: Tensor, expectile: Tensor) -> Tensor:
 
 
 class Expectile(Operator):
+    """Trains the critics on the expectile loss, which weighs targets above the estimate more."""
+
     Settings = ExpectileSettings
 
     def bootstrap(self, next_state: NextState) -> Tensor:

@@ -11,6 +11,8 @@ from viac_ray.settings import ExpectileSettings
 
 
 class ExpectileValue(Operator):
+    """Bootstraps from a network that learns an expectile of the next state's action values."""
+
     Settings = ExpectileSettings
     logs = ("target_gap", "value_loss")
 

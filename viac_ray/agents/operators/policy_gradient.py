@@ -13,6 +13,8 @@ from viac_ray.settings import PolicyGradientSettings
 
 
 class PolicyGradient(Operator):
+    """Bootstraps from a copy of the target actor, after it has climbed the first target critic."""
+
     Settings = PolicyGradientSettings
     logs = ("target_gap",)
     agent: TD3Agent
