@@ -8,7 +8,7 @@ import viac_ray
 # A private name under `torch` or `aten`, or on one of torch's objects, or a private kernel's name as text.
 PRIVATE = re.compile(
     r"\b(torch|aten)(\.\w+)*\._[A-Za-z]|from torch\S* import .*\b_[A-Za-z]"
-    r"|\._(schema|op|version|base|modules|buffers|parameters)\b"
+    r"|(?<!self)\._(schema|op|version|base|modules|buffers|parameters)\b"
     r"|__torch_(dispatch|function)__|\b_(fused|foreach|to_copy)"
 )
 

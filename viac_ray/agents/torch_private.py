@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from torch import FunctionSchema, Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves as tree_leaves
-from torch.utils._pytree import tree_map_only as tree_map_only
 
 # These are the names of kernels, as a KernelWatcher sees them.
 CONVERSION_KERNEL = "_to_copy"

@@ -5,6 +5,7 @@ refuses what a CUDA graph cannot hold, it shows without a GPU that an update is 
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tag, Tensor, UntypedStorage
 
-from viac_ray.agents.torch_private import KernelWatcher, running_gradient, schema, tree_leaves, tree_map_only
+from viac_ray.agents.torch_private import KernelWatcher, running_gradient, schema
 from viac_ray.training.capture.guard import Function, ReplayMismatch
 from viac_ray.training.capture.kernels import bind
 
@@ -70,7 +71,7 @@ class TapeRecorder:
 
         program = []
         for index, (kernel, *inputs, outputs) in enumerate(tape.calls):
-            args, kwargs = tree_map_only(_Temporary, place, inputs)
+            args, kwargs = _replace_all(_Temporary, place, inputs)
             if spent := _overwritable(index, kernel, inputs, outputs):
                 held[outputs[0].block] = held.pop(spent)
             program += bind(kernel, args, kwargs, [place(each) for each in outputs])
@@ -102,13 +103,13 @@ class _Tape(KernelWatcher):
             )
         if problem := _problem(kernel, args):
             raise ReplayMismatch(f"{kernel} cannot be captured: it {problem}")
-        noted = tree_map_only(Tensor, self._note, (args, kwargs))
+        noted = _replace_all(Tensor, self._note, (args, kwargs))
         outputs = kernel(*args, **kwargs)
-        given = [each.untyped_storage() for each in tree_leaves((args, kwargs)) if isinstance(each, Tensor)]
+        given = [each.untyped_storage() for each in _find_all(Tensor, (args, kwargs))]
         made = [
             each
-            for each in tree_leaves(outputs)
-            if isinstance(each, Tensor) and not any(each.untyped_storage() is storage for storage in given)
+            for each in _find_all(Tensor, outputs)
+            if not any(each.untyped_storage() is storage for storage in given)
         ]
         for tensor in made:
             self._blocks[tensor.untyped_storage()] = _Block(
@@ -125,12 +126,29 @@ class _Tape(KernelWatcher):
         return _Temporary(block, tensor.dtype, (int(tensor.storage_offset()), tensor.shape, tensor.stride()))
 
 
+# Torch's general helpers for nested arguments are private, and would take much of the time to record.
+def _find_all(kind: type, nested: Any) -> list[Any]:
+    if isinstance(nested, dict):
+        nested = list(nested.values())
+    if isinstance(nested, list | tuple):
+        return [found for each in nested for found in _find_all(kind, each)]
+    return [nested] if isinstance(nested, kind) else []
+
+
+def _replace_all(kind: type, replace: Callable[[Any], Any], nested: Any) -> Any:
+    if isinstance(nested, dict):
+        return {key: _replace_all(kind, replace, each) for key, each in nested.items()}
+    if isinstance(nested, list | tuple):
+        return type(nested)([_replace_all(kind, replace, each) for each in nested])
+    return replace(nested) if isinstance(nested, kind) else nested
+
+
 def _overwritable(index: int, kernel: Any, inputs: Any, outputs: list[_Temporary]) -> _Block | None:
     """The memory of an input that this call is the last to read, if the result can take its place.
 
     That memory is still in the cache, and a sum into it needs no copy.
     """
-    given = [each for each in tree_leaves(inputs) if isinstance(each, _Temporary)]
+    given = _find_all(_Temporary, inputs)
     if kernel is torch.ops.aten.baddbmm.default:
         candidates = [each for each in inputs[0][:1] if isinstance(each, _Temporary)]
     else:
