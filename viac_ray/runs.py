@@ -58,6 +58,7 @@ def _every_algorithms_fields() -> dict[str, Any]:
     """Each setting as it is first declared, in the order of an export's columns and of the docs."""
     fields = dict(AlgorithmSettings.model_fields)
     place = {name: index for index, name in enumerate(fields)}
+    # An algorithm's own settings follow `policy_delay`, except that `polyak` follows `gamma`.
     place["polyak"] = place["gamma"]
     for algorithm in ALGORITHMS:
         fields |= {k: v for k, v in algorithm_settings(algorithm).model_fields.items() if k not in fields}
@@ -101,6 +102,7 @@ class Run:
 
     @cached_property
     def id(self) -> str:
+        """A hash of the settings and the seed, which names the run's folder."""
         return digest({**self.settings, "seed": self.seed})
 
     @property
@@ -110,16 +112,18 @@ class Run:
 
     @property
     def name(self) -> str:
+        """The group's name and the seed."""
         return f"{self.group} seed={self.seed}"
 
     @property
     def pack_key(self) -> str:
-        """Equal for runs whose shapes and control flow agree."""
+        """Runs with the same key may share a pack, since their shapes and control flow agree."""
         own = per_run_settings(self.settings["operator"])
         return digest({**{k: v for k, v in self.settings.items() if k not in own}, "steps": self.steps})
 
 
 def digest(value: object) -> str:
+    """Twelve hex digits that depend on a JSON value, and not on the order of its keys."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
@@ -252,6 +256,7 @@ def secrets_mark(settings: Settings) -> str:
 
 @cache
 def default_settings(algorithm: str) -> Settings:
+    """The settings of a run that gives only its algorithm."""
     return resolve({"env": "", "algorithm": algorithm})[0]
 
 
