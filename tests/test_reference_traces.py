@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import torch
 
+from viac_ray.agents.build import build_agent
 from viac_ray.agents.networks.embedding import Embedding
 from viac_ray.agents.replay import Batch
 from viac_ray.runs import Run, resolve
-from viac_ray.training.engine import build_agent
 
 FOLDER = Path(os.environ.get("VIAC_TRACES", Path(__file__).parents[2] / "shared" / "reference"))
 TRACES = sorted(FOLDER.glob("*.npz"))

@@ -5,7 +5,10 @@ import textwrap
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-EXIT_STOPPED = 75  # The exit code of a sweep that stopped early, and can be resumed.
+# These are the exit codes of `viac`, by which a job on a cluster also tells its sender how it ended.
+EXIT_FAILED = 1
+EXIT_REFUSED = 2
+EXIT_STOPPED = 75
 
 
 class UserError(ValueError):
@@ -14,6 +17,10 @@ class UserError(ValueError):
 
 class StorageError(Exception):
     """Storage is full, gone or refusing."""
+
+
+class Interrupted(Exception):
+    """Storage or the cluster stopped a sweep early. Its checkpoints are whole, and it can be resumed."""
 
 
 def nearest(word: object, choices: Iterable[str], otherwise: str = "") -> str:

@@ -7,7 +7,6 @@ JSON Schema and docs/settings.md are all made from these declarations.
 import re
 from dataclasses import dataclass
 from decimal import Decimal
-from importlib import import_module
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
@@ -242,10 +241,3 @@ class SweepSettings(Declared):
     """How long a step or reset of your own environment may take before its run fails. Building gets 5x."""
     resources: Resources = Resources()
     """How runs are laid on hardware."""
-
-
-def __getattr__(name: str) -> Any:
-    """`RunSettings` is in runs.py. This goes once rllib/configs.py and spec/schema.py import it there."""
-    if name != "RunSettings":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module("viac_ray.runs").RunSettings

@@ -10,9 +10,10 @@ import json
 
 import numpy as np
 
+from viac_ray.agents.build import build_agent
 from viac_ray.runs import Run, digest, resolve
 from viac_ray.settings import OPERATORS
-from viac_ray.training.engine import Engine, build_agent
+from viac_ray.training.engine import Engine
 
 PAIRS = [f"{algorithm} {operator}" for operator, model in OPERATORS.items() for algorithm in model.algorithms]
 # The rates are large, so that twelve updates matter, and all differ, so that none can pass for another.

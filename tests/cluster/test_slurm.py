@@ -93,7 +93,7 @@ def test_it_checkpoints_and_requeues_until_done(slurm, tmp_path):
         assert "Restarts=1" in record and "JobState=COMPLETED" in record and "ExitCode=0:0" in record, log
         assert "2 stopped" in log.partition("is requeued")[0]
         assert "To do     2 runs, 1,200 steps" not in log.partition("is requeued")[2]  # It had checkpointed.
-        assert [(run["state"], run["attempts"]) for run in user.status()] == [("finished", 2)] * 2
+        assert [(run["state"], run["attempts"]) for run in user.status()] == [("finished", 1)] * 2
         launch = user.sweep.last_launch()
         make_importable(launch.paths)
         assert points(user.export()) == undisturbed(launch.runs) != []

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from packs import SMALL, assert_same_state, make_pack, results, transplant
 
+from viac_ray.agents.build import build_agent
 from viac_ray.envs import tryout
 from viac_ray.envs.carried import give_state, offered_state
 from viac_ray.envs.make import load_task
@@ -24,7 +25,7 @@ from viac_ray.envs.seeds import episode_seed
 from viac_ray.envs.slots import Order, Outcome
 from viac_ray.errors import UserError
 from viac_ray.runs import Run, resolve
-from viac_ray.training.engine import Engine, build_agent
+from viac_ray.training.engine import Engine
 from viac_ray.training.pack import Pack
 
 

@@ -25,7 +25,7 @@ def test_an_error_a_nan_and_a_crash_each_end_one_run_and_a_resume_retries_the_fa
         # The first crash followed progress, so it did not count. The second halved the pack.
         assert (survivor["state"], crashed["state"]) == ("finished", "failed")
         assert crashed["attempts"] >= 3
-        assert crashed["error"] == "the trial's process or node was lost"
+        assert crashed["error"] == "WorkerLost: an environment's process died with exit code -9"
         uri = f"sqlite:///{user.storage}/mlflow.db"
         mirror = in_mlflow(uri)[0][diverged["id"]]
         assert (mirror.info.status, mirror.data.tags["viac.state"]) == ("FAILED", "diverged")

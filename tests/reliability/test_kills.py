@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 from sweeps import User, free_port, in_mlflow, mlflow_server, points, undisturbed, wait_until
 
+SABOTAGED = f"{Path(__file__).parents[1] / 'support/sabotage'}:{os.environ['PYTHONPATH']}"
 SLOW = {"TOY_DELAY": "0.04"}
 TWO_RUNS = {"algorithm": ["td3", "sac"], "expectile": 0.8, "steps": 1500}
 
@@ -28,7 +29,9 @@ def test_kills_of_a_trial_the_driver_and_everything_and_an_mlflow_outage(tmp_pat
         user.environment["MLFLOW_TRACKING_URI"] = uri
         resumed_at = []
         with mlflow_server(tmp_path / "mlflow", port):
-            driver = user.start("sweep", "s.yaml", TOY_DIE_WHILE_CHECKPOINTING=str(switch), **SLOW)
+            driver = user.start(
+                "sweep", "s.yaml", DIE_WHILE_CHECKPOINTING=str(switch), PYTHONPATH=SABOTAGED, **SLOW
+            )
             user.wait_for_progress(60)  # The buffer of 50 has wrapped.
             refusal = user.run("sweep", "s.yaml", code=2)
             assert f"held by process {driver.pid}" in refusal
@@ -100,6 +103,7 @@ def test_each_way_of_stopping_checkpoints_and_leaves_nothing_running(tmp_path):
             for (state, step), before in zip(states_and_steps(), steps, strict=True):
                 assert (state, step > before) == ("stopped", True)
             steps = [step for _, step in states_and_steps()]
+        assert [each.commit.attempt for each in user.standings()] == [1, 1]
 
         driver = start_and_step(steps=1, delay="1000")
         user.processes()

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from viac_ray.cli import afterwards
+from viac_ray import Display
+from viac_ray.report import publishing_process
 from viac_ray.report.publish import publish
 from viac_ray.tracking.location import connect, tracking_uri
 from viac_ray.tracking.publisher import Publisher
@@ -23,7 +24,7 @@ def test_summaries_follow_the_sweep_and_are_never_repeated(made_up, capsys):
     def curve(run_id, key):
         return sorted((point.step, round(point.value, 6)) for point in client.get_metric_history(run_id, key))
 
-    afterwards.after_sweep(sweep, uri)
+    publishing_process.publish_report(sweep, uri, print)
     assert "viac:" not in capsys.readouterr().err
     first, lone = summaries(), "mean of 1: walker-walk td3 expectile=0.75"
     pair = first["mean of 2: walker-walk td3"]
@@ -76,11 +77,11 @@ def test_a_silent_or_absent_mlflow_costs_only_a_message(made_up, monkeypatch, ca
         server.bind(("127.0.0.1", 0))
         if listening:
             server.listen()
-            monkeypatch.setattr(afterwards, "SECONDS", 3)
-        afterwards.after_sweep(
-            made_up.add([1]).sweep, f"http://me:hunter2@127.0.0.1:{server.getsockname()[1]}"
+            monkeypatch.setattr(publishing_process, "SECONDS", 3)
+        publishing_process.publish_report(
+            made_up.add([1]).sweep, f"http://me:hunter2@127.0.0.1:{server.getsockname()[1]}", Display().say
         )
-    (message,) = capsys.readouterr().err.splitlines()
+    _, message = capsys.readouterr().out.splitlines()
     assert problem in message
     assert "viac sync grid" in message
     assert "hunter2" not in message

@@ -114,6 +114,11 @@ def test_no_secret_reaches_an_export_a_policy_file_or_the_status(tmp_path):
     assert all("***" in text and "hunter2" not in text for text in shown)
 
 
+def test_an_unknown_kind_of_file_is_refused(tmp_path):
+    store_launch(tmp_path, runs())
+    assert ".csv or .parquet" in viac("export", "s", "--storage", tmp_path, "--out", "f.xlsx", code=2)
+
+
 def test_older_runs_and_longer_budgets_stay_apart_and_intact(tmp_path):
     old, new = runs(steps=20, gamma=[0.9, 0.5]), runs(gamma=0.5)
     sweep = store_launch(tmp_path, old)

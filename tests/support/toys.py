@@ -27,10 +27,11 @@ class Reach(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        if tally := os.environ.get("TOY_TALLY"):  # A file for each process, with a byte for each step.
-            with Path(tally, str(os.getpid())).open("a") as file:
-                file.write(".")
-        time.sleep(self.delay)
+        if self.np_random_seed > 1:  # A tryout's seeds are 0 and 1, and it is neither counted nor slowed.
+            if tally := os.environ.get("TOY_TALLY"):  # Each trial has a file, with a byte for each step.
+                with Path(tally, str(os.getppid())).open("a") as file:
+                    file.write(".")
+            time.sleep(self.delay)
         reward = -np.abs((action - [0, 2]) / [1, 2] - self.obs).mean()
         self.obs = np.clip(0.5 * self.obs + self.np_random.uniform(-0.7, 0.7, 2), -0.8, 0.8)
         return self.obs, reward, False, False, {}
@@ -105,23 +106,3 @@ class Pixels(Reach):
 for toy in (Reach, Constant, Unreplayable, Faulty, Bandit, Pixels):
     gym.register(f"{toy.__name__}-v0", entry_point=f"toys:{toy.__name__}", max_episode_steps=20)
 gym.register("Endless-v0", entry_point="toys:Reach")
-
-
-def die_while_checkpointing(switch):
-    """Once `switch` exists, the next process to write a checkpoint's weights writes half and is killed."""
-    from viac_ray.storage.files import Folder
-
-    write = Folder.write
-
-    def sabotaged(folder, name, data, **options):
-        if name.startswith("state/") and switch.exists():
-            switch.unlink()
-            write(folder, name, data[: len(data) // 2])
-            os.kill(os.getpid(), signal.SIGKILL)
-        write(folder, name, data, **options)
-
-    Folder.write = sabotaged
-
-
-if "TOY_DIE_WHILE_CHECKPOINTING" in os.environ:
-    die_while_checkpointing(Path(os.environ["TOY_DIE_WHILE_CHECKPOINTING"]))

@@ -139,7 +139,6 @@ def test_bad_input_is_named_in_a_line_or_two_and_nothing_is_written(text, named)
         (["sweep", "quickstart", "--tracking-uri", "localhost:5000"], "http://HOST:PORT"),
         (["sweep", "quickstart", "--tracking-uri", "htp://me:secret@host"], "me:***@host"),
         (["status", "nothing"], "There is no sweep 'nothing'"),
-        (["export", "nothing", "--out", "f.xlsx"], ".csv or .parquet"),
         (["ui"], "There are no sweeps"),
     ],
 )

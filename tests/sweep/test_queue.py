@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from stored import snapshot, store_launch, store_progress
@@ -16,6 +17,8 @@ from viac_ray.sweep.plan.footprint import Footprint
 from viac_ray.sweep.plan.packing import Waiting, form_packs, share_of
 from viac_ray.sweep.plan.plan import make_plan
 from viac_ray.sweep.spec.grid import expand
+from viac_ray.sweep.trial.trainables import failure_of
+from viac_ray.training.capture.guard import ReplayMismatch
 
 GIB = 2**30
 LAPTOP = Node(cpus=8, memory=16 * GIB)
@@ -74,16 +77,16 @@ def queue_of(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "failure",
+    "error",
     [
-        "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate",
-        "RuntimeError: CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
-        "ReplayMismatch: the update cannot be captured (AcceleratorError: CUDA error: out of memory)",
+        torch.OutOfMemoryError("CUDA out of memory. Tried to allocate"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+        ReplayMismatch("the update cannot be captured (AcceleratorError: CUDA error: out of memory)"),
     ],
 )
-def test_a_pack_that_runs_out_of_memory_is_retried_as_two(queue_of, failure):
+def test_a_pack_that_runs_out_of_memory_is_retried_as_two(queue_of, error):
     _, queue = queue_of(7, H100)
-    queue.give_back(queue.take(), failure, stopping=False)
+    queue.give_back(queue.take(), failure_of(error), stopping=False)
     assert [len(queue.take().members), len(queue.take().members), queue.take()] == [3, 4, None]
 
 
@@ -94,7 +97,7 @@ def test_only_attempts_without_progress_count_against_the_limit(queue_of):
         pack = queue.take()
         if attempt in (3, 7):
             store_progress(sweep, run, [attempt], state="running", launch=1)
-        queue.give_back(pack, "Traceback:\n  ...\nKeyError: 'x'\n", stopping=False)
+        queue.give_back(pack, failure_of(KeyError("x")), stopping=False)
     assert queue.take() is None
     commit = sweep.run(run).latest()
     assert (commit.state, commit.error, commit.step) == ("failed", "KeyError: 'x'", 7)
@@ -103,9 +106,7 @@ def test_only_attempts_without_progress_count_against_the_limit(queue_of):
 def test_a_trials_storage_error_stops_the_sweep(queue_of):
     _, queue = queue_of(1, LAPTOP)
     with pytest.raises(StorageError, match="No space"):
-        queue.give_back(
-            queue.take(), "...\nviac_ray.errors.StorageError: Cannot write x: No space", stopping=False
-        )
+        queue.give_back(queue.take(), failure_of(StorageError("Cannot write x: No space")), stopping=False)
 
 
 def test_runs_checkpointed_before_and_after_a_row_or_not_at_all_do_not_share_a_pack(tmp_path):
@@ -123,6 +124,12 @@ def test_runs_checkpointed_before_and_after_a_row_or_not_at_all_do_not_share_a_p
 
 def test_an_update_that_cannot_be_captured_is_not_retried(queue_of):
     sweep, queue = queue_of(5, H100)
-    queue.give_back(queue.take(), "...\nviac_ray.training.capture.guard.ReplayMismatch: no", stopping=False)
+    queue.give_back(queue.take(), failure_of(ReplayMismatch("no")), stopping=False)
     assert queue.take() is None
     assert {each.state for each in sweep.standings(sweep.last_launch().runs)} == {"failed"}
+
+
+def test_words_in_a_users_message_decide_nothing(queue_of):
+    _, queue = queue_of(4, H100)
+    queue.give_back(queue.take(), failure_of(ValueError("StorageError: out of memory")), stopping=False)
+    assert len(queue.take().members) == 4

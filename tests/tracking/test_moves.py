@@ -12,7 +12,7 @@ from safetensors import safe_open
 from stored import store_launch, store_progress
 from sweeps import free_port, in_mlflow
 
-from viac_ray.cli import afterwards
+from viac_ray.report import publishing_process
 from viac_ray.storage.files import Folder
 from viac_ray.storage.lease import Held, Lease, live_holder
 from viac_ray.storage.sweep_folder import SweepFolder
@@ -26,7 +26,7 @@ AWKWARD = "a%20b ?c#1 é日本 'q\" [x]{y}&key=%"
 
 @pytest.fixture(autouse=True)
 def no_report(monkeypatch):
-    monkeypatch.setattr(afterwards, "after_sweep", lambda *_: None)
+    monkeypatch.setattr(publishing_process, "publish_report", lambda *_: None)
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from mlflow import MlflowClient
 from stored import store_launch, store_progress
 from sweeps import in_mlflow
 
-from viac_ray.cli import afterwards
+from viac_ray.report import publishing_process
 from viac_ray.storage.files import Folder
 from viac_ray.sweep.spec.grid import expand
 from viac_ray.tracking import location
@@ -21,7 +21,7 @@ RUNS = expand({"env": "toy", "expectile": 0.7, "hidden_size": 8, "seeds": 2, "st
 
 @pytest.fixture
 def uri(tmp_path, empty_database, monkeypatch):
-    monkeypatch.setattr(afterwards, "after_sweep", lambda *_: None)
+    monkeypatch.setattr(publishing_process, "publish_report", lambda *_: None)
     return f"sqlite:///{shutil.copy(empty_database, tmp_path)}"
 
 

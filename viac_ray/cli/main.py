@@ -1,32 +1,22 @@
-"""Puts the commands together, and turns a user's mistake into a message and exit code 2."""
+"""Puts the commands together, and turns an error into a message and an exit code."""
 
 import sys
 from collections import Counter
-from importlib import import_module
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-from viac_ray.errors import StorageError, UserError
+import viac_ray
+from viac_ray.cli.commands import doctor, gpi, launching, results, watching
+from viac_ray.errors import EXIT_REFUSED, EXIT_STOPPED, Interrupted, StorageError, UserError
 from viac_ray.redact import redact
 
-# Each is the function of that name in the module of that name.
 COMMANDS = (
-    "init",
-    "sweep",
-    "resume",
-    "status",
-    "stop",
-    "logs",
-    "ui",
-    "sync",
-    "export",
-    "prune",
-    "doctor",
-    "report",
-    "eval",
-    "gpi",
+    *(launching.init, launching.sweep, launching.resume, launching.stop),
+    *(watching.status, watching.logs, watching.ui, watching.sync),
+    *(results.report, results.export, results.eval, results.prune),
+    *(doctor.doctor, gpi.gpi),
 )
 
 
@@ -45,23 +35,33 @@ class Command(TyperCommand):
 
 app = typer.Typer(
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
     context_settings={"max_content_width": 110},
 )
-for name in COMMANDS:
-    app.command(name, cls=Command)(getattr(import_module(f"viac_ray.cli.commands.{name}"), name))
+for command in COMMANDS:
+    app.command(cls=Command)(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"viac {viac_ray.__version__}")
+        raise typer.Exit
 
 
 @app.callback()
-def viac() -> None:
+def viac(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version, and exit."),
+    ] = False,
+) -> None:
     """Value Improved Actor Critic experiments: sweep with Ray Tune, watch in MLflow."""
 
 
 def main() -> None:
     try:
         app(prog_name="viac")
-    except (UserError, StorageError) as error:
+    except (UserError, StorageError, Interrupted) as error:
         print(f"viac: {redact(str(error))}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(EXIT_STOPPED if isinstance(error, Interrupted) else EXIT_REFUSED)

@@ -2,49 +2,50 @@
 
 import json
 import os
-import pickle
 import re
 import secrets
 import shutil
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager
 from pathlib import Path
+from typing import Any
 
 from viac_ray.cluster.address import jobs_client
 from viac_ray.cluster.node_checks import storage_problem
-from viac_ray.errors import EXIT_STOPPED, UserError, one_line
+from viac_ray.errors import EXIT_FAILED, EXIT_REFUSED, EXIT_STOPPED, UserError, one_line
 from viac_ray.provenance.bundle import bundled
+from viac_ray.provenance.user_code import Found
 from viac_ray.provenance.versions import current_versions
 from viac_ray.runs import Run
 from viac_ray.storage.files import Folder
 
-# All that the user wrote travels in these files, and none of it through the shell.
+# All that the user wrote travels in files, and none of it through the shell.
 _ENTRYPOINT = "exec python -m viac_ray.cli.job"
-_TERMS, _COMMAND = "viac-terms.json", "viac-command.pickle"
+_TERMS = "viac-terms.json"
 _GREETING = re.compile(r"^viac job: process (\d+) on (.*)\n", re.MULTILINE)
 
 
 class Submitted:
-    """`command` is called on the head with the cluster's address. The head must be able to read `witness`."""
+    """A job that does the named `work`. The head must be able to read the file `marker` in the storage."""
 
     def __init__(
         self,
         address: str,
-        command: Callable[[str], None],
-        runs: Sequence[Run],
+        work: str,
         storage: Folder,
-        witness: str | None,
+        marker: str | None = None,
+        runs: Sequence[Run] = (),
+        code: Mapping[str, Found] = {},
     ) -> None:
         self._address, self._client, self._shown = address, jobs_client(address), 0
         self.process: tuple[int, str] | None = None  # Its pid and host, once it has started.
         self.exit_code: int | None = None
-        terms = {"code": current_versions()["code"], "storage": str(storage), "witness": witness}
-        with bundled(runs) as folder, self._contact():
+        terms = {"code": current_versions()["code"], "work": work, "storage": str(storage), "marker": marker}
+        with bundled(runs, code) as folder, self._contact():
             (folder / _TERMS).write_text(json.dumps(terms))
-            (folder / _COMMAND).write_bytes(pickle.dumps(command))
             self.id: str = self._client.submit_job(
                 entrypoint=_ENTRYPOINT,
                 submission_id=f"viac-{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}",
@@ -71,7 +72,7 @@ class Submitted:
                         "Start Ray with the environment that has viac-ray activated."
                     )
                 self.exit_code = info.driver_exit_code
-                if self.exit_code not in (0, 1, 2, EXIT_STOPPED):
+                if self.exit_code not in (0, EXIT_FAILED, EXIT_REFUSED, EXIT_STOPPED):
                     cause = (info.message or info.status).splitlines()[0].partition(", last available")[0]
                     yield f"viac: The Ray job ended early ({cause}). `viac resume` continues a sweep."
                     self.exit_code = EXIT_STOPPED
@@ -90,8 +91,9 @@ class Submitted:
             ) from None
 
 
-def run_submitted() -> None:
-    """On the head, in the job's working folder."""
+@contextmanager
+def accepted_job() -> Iterator[tuple[str, Folder, Any]]:
+    """On the head: yields the work, the storage, and what the marker file holds."""
     print(f"viac job: process {os.getpid()} on {socket.gethostname()}", flush=True)
     terms = json.loads(Path(_TERMS).read_text())
     if terms["code"] != current_versions()["code"]:
@@ -99,8 +101,9 @@ def run_submitted() -> None:
             "The cluster's viac-ray is not the same code as this machine's, so results could differ.\n"
             "Install the same commit on both, or rebuild the cluster's image."
         )
-    if terms["witness"] and (problem := storage_problem(Folder.at(terms["storage"]), terms["witness"])):
+    storage, marker = Folder.at(terms["storage"]), terms["marker"]
+    if marker and (problem := storage_problem(storage, marker)):
         raise UserError(f"The cluster's head: {problem}")
     # Another Ray node on this machine would replace the folder, and torch dies in a deleted one.
     with tempfile.TemporaryDirectory(prefix="viac-job-") as own, chdir(shutil.copytree(".", f"{own}/job")):
-        pickle.loads(Path(_COMMAND).read_bytes())(os.environ["RAY_ADDRESS"])
+        yield terms["work"], storage, marker and json.loads(storage.read(marker))

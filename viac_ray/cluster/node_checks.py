@@ -22,7 +22,7 @@ class Expected:
     """What the driver sees."""
 
     storage: Folder
-    witness: str
+    marker: str
     versions: dict[str, str]
     runs: list[Run]  # One for each way in which the sweep uses the user's own code.
     code: dict[str, Fingerprint]
@@ -33,7 +33,7 @@ def examine(expected: Expected, gpus: int) -> dict[str, str | None]:
     """By check, the problem if there is one."""
     checks: dict[str, Callable[[], str | None]] = {
         "versions": partial(version_problem, expected.versions),
-        "shared storage": partial(storage_problem, expected.storage, expected.witness),
+        "shared storage": partial(storage_problem, expected.storage, expected.marker),
     }
     if expected.runs:
         checks["your modules"] = partial(_code_problem, expected)
@@ -50,13 +50,13 @@ def problem_in(check: Callable[[], str | None]) -> str | None:
 
 
 @contextmanager
-def witness(storage: Folder) -> Iterator[str]:
+def marker_file(storage: Folder, content: bytes = b"") -> Iterator[str]:
     """The name of a new file in the storage. A machine that can read it shares that storage."""
     name = f".preflight-{secrets.token_hex(8)}"
-    storage.write(name, b"", overwrite=False)
+    storage.write(name, content, overwrite=False)
     try:
         try:
-            storage.write(name, b"", overwrite=False)
+            storage.write(name, content, overwrite=False)
         except FileExistsError:
             pass
         else:
@@ -69,12 +69,12 @@ def witness(storage: Folder) -> Iterator[str]:
         storage.delete(name)
 
 
-def storage_problem(storage: Folder, witnessed: str) -> str | None:
+def storage_problem(storage: Folder, marker: str) -> str | None:
     try:
-        storage.read(witnessed)
+        storage.read(marker)
     except FileNotFoundError:
         return f"It cannot see the files in {storage}. {_STORAGE_FIX}"
-    with witness(storage):
+    with marker_file(storage):
         return None
 
 

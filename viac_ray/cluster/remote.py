@@ -3,35 +3,47 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 
 import ray
 
 from viac_ray.cluster.address import connect
+from viac_ray.cluster.borrowing import WORKER_VARIABLES, starting_ray, workers_output_to
 from viac_ray.cluster.hardware import Node, gpu_memories
-from viac_ray.cluster.local import WORKER_VARIABLES
 from viac_ray.cluster.node_checks import Expected, examine
 from viac_ray.cluster.nodes import ask, gpu_model, launcher_config, live_nodes, planned_nodes, worker_types
-from viac_ray.cluster.workplace import Workplace, outside_the_users_folder
+from viac_ray.cluster.workplace import Workplace
 from viac_ray.provenance.bundle import bundled
+from viac_ray.provenance.user_code import Found
 from viac_ray.provenance.versions import current_versions
 from viac_ray.runs import Run
 
 
-class RemoteCluster:
-    workplace: Workplace | None = None
+@contextmanager
+def connected(address: str, runs: Sequence[Run], code: Mapping[str, Found]) -> Iterator["RunningCluster"]:
+    """Makes this process a driver of the cluster, and sends the user's files to its nodes."""
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
+    # Ray refuses whatever a job has set already.
+    variables = {k: v for k, v in WORKER_VARIABLES.items() if k not in job.get("env_vars", {})}
+    sent = ([], {}) if "working_dir" in job else (runs, code)
+    try:
+        # Ray takes SIGTERM for itself when it connects from the main thread.
+        with bundled(*sent) as folder, starting_ray(), ThreadPoolExecutor(1) as aside:
+            files = {"working_dir": str(folder)} if any(folder.iterdir()) else {}
+            aside.submit(connect, address, {"env_vars": variables} | files).result()
+        yield RunningCluster(None)
+    finally:
+        ray.shutdown()
 
-    def __init__(self, address: str, runs: Sequence[Run]) -> None:
-        """Connects at once, since the plan depends on the nodes."""
-        job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")).get("runtime_env", {})
-        # Ray refuses whatever a job has set already.
-        variables = {k: v for k, v in WORKER_VARIABLES.items() if k not in job.get("env_vars", {})}
-        with bundled([] if "working_dir" in job else runs) as folder, outside_the_users_folder():
-            connect(
-                address,
-                {"env_vars": variables} | ({"working_dir": str(folder)} if any(folder.iterdir()) else {}),
-            )
+
+class RunningCluster:
+    """The cluster that this process is connected to. With a `workplace`, the caller made that connection."""
+
+    def __init__(self, workplace: Workplace | None) -> None:
+        self.workplace = workplace
         self.versions = current_versions()
         live = live_nodes()
         [self._config] = ask([node for node in live if node.is_head], launcher_config).values()
@@ -47,6 +59,8 @@ class RemoteCluster:
 
     def examine(self, expected: Expected) -> dict[str, str | None]:
         nodes = [node for node in live_nodes() if node.runs_trials]
+        if self.workplace:  # No files were sent, and trials will run the launch's stored copy.
+            expected = replace(expected, runs=[])
         answers = ask(nodes, lambda node: examine(expected, int(node.resources.get("GPU", 0))))
         failures: dict[str, list[tuple[str, str]]] = {
             check: [] for each in answers.values() for check in each
@@ -56,12 +70,8 @@ class RemoteCluster:
                 failures[check] += [(node.name, problem)] if problem else []
         return {check: _summary(each) for check, each in failures.items()} | self._examine_autoscaler()
 
-    @contextmanager
-    def connected(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            ray.shutdown()
+    def running(self, log: Callable[[str], None]) -> AbstractContextManager[None]:
+        return nullcontext() if self.workplace else workers_output_to(log)
 
     def _examine_autoscaler(self) -> dict[str, str | None]:
         kinds = worker_types(self._config)

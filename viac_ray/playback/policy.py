@@ -14,8 +14,7 @@ import safetensors.torch
 import torch
 from safetensors import SafetensorError
 
-from viac_ray.agents.networks.policies import POLICIES, Shape
-from viac_ray.agents.noise import Noise
+from viac_ray.agents.build import build_policy
 from viac_ray.envs.make import Task, load_task
 from viac_ray.envs.slots import flattener
 from viac_ray.errors import UserError, one_line
@@ -25,9 +24,6 @@ from viac_ray.provenance.user_code import env_keys
 from viac_ray.runs import Run
 from viac_ray.storage.files import FORMAT, Damaged
 from viac_ray.storage.sweep_folder import SweepFolder
-
-# The weight that meets the observation: the actor's first, but for TD7, which embeds it first.
-_FIRST_WEIGHT = {"td3": "actor.0.weight0", "sac": "actor.0.weight0", "td7": "embed.weight0"}
 
 
 class TrainedPolicy:
@@ -45,14 +41,8 @@ class TrainedPolicy:
         self.run, self.step = run or Run(about["settings"], about["seed"]), about["step"]
         self._masked = about.get("id", self.run.id) != self.run.id
         self.carried: str = about.get("carried", "")  # This is the state that its environment offered.
-        settings = self.run.settings
-        self.obs_size = weights[_FIRST_WEIGHT[settings["algorithm"]]].shape[-1]
-        low, high = (tuple(weights[bound].ravel().tolist()) for bound in ("low", "high"))
-        shape = Shape(self.obs_size, low, high, (settings["hidden_size"],) * settings["hidden_layers"])
-        self._network = POLICIES[settings["algorithm"]](
-            Noise([0], torch.zeros(1, 1, dtype=torch.int64)), shape
-        )
-        self._network.load_state_dict({name: weight[None] for name, weight in weights.items()})
+        self._network = build_policy(self.run.settings, weights)
+        self.obs_size = self._network.shape.obs_size
 
     @torch.no_grad()
     def __call__(self, observation: Any) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Puts a report together, section by section."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from viac_ray.errors import UserError, nearest
 from viac_ray.report.compare.groups import GRADIENT_STEPS
@@ -22,11 +22,13 @@ from viac_ray.report.tables.table import Table
 
 @dataclass(frozen=True)
 class Report:
+    """A report that has been made. `headline` is its verdict, and `cautions` are the notes under that."""
+
     title: str
     scope: str
     headline: str
     cautions: list[str]
-    sections: dict[str, list[Table | Picture]]  # By heading. The first is the verdict.
+    sections: dict[str, list[Table | Picture]] = field(repr=False)  # By heading. The first is the verdict.
 
 
 def build_report(sources: Sources, options: Options) -> Report:

@@ -2,14 +2,19 @@
 
 import base64
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 import pandas as pd
 
-from viac_ray.report.build import Report
+from viac_ray.errors import UserError
+from viac_ray.report.build import Report, build_report
+from viac_ray.report.compare.sources import read_sources
+from viac_ray.report.options import Options
 from viac_ray.report.tables.table import DAGGER, NOTHING, Table
 from viac_ray.storage.spreadsheet import write_csv
+from viac_ray.storage.sweep_folder import SweepFolder
 
 PAGE = "index.html"
 _OUR_LINK = re.compile(r'<a download href="((?:figures|tables)/\w+\.(?:png|pdf|csv|tex))"')
@@ -21,6 +26,17 @@ _LATEX = str.maketrans(
     | {"[": "{[}", "]": "{]}", "*": "{*}"}
     | {"±": r"$\pm$", DAGGER: r"\dag{}", NOTHING: "--", "\n": " ", "\r": " "}
 )
+
+
+def make_report(sweeps: Sequence[SweepFolder], options: Options, out: Path) -> Report:
+    if out.exists() and not out.is_dir():
+        raise UserError(f"--out {out} is a file. Give a folder.")
+    report = build_report(read_sources(sweeps), options)
+    try:
+        write_report(report, out)
+    except OSError as error:
+        raise UserError(f"Cannot write the report to --out {out}: {error}") from error
+    return report
 
 
 def write_report(report: Report, folder: Path) -> Path:

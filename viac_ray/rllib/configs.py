@@ -14,8 +14,8 @@ from viac_ray.errors import UserError
 from viac_ray.rllib.callbacks import HOOKS
 from viac_ray.rllib.learner import PackLearner
 from viac_ray.rllib.module import PackModule
-from viac_ray.runs import SCOPES, Run, operator_settings, resolve, unused_setting, validate
-from viac_ray.settings import HANG_SECONDS, OPERATORS, Budget, Declared, RunSettings, SweepSettings
+from viac_ray.runs import SCOPES, Run, RunSettings, operator_settings, resolve, unused_setting, validate
+from viac_ray.settings import HANG_SECONDS, OPERATORS, Budget, Declared, SweepSettings
 
 ALIASES = {
     "tau": "polyak",

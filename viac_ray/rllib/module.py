@@ -7,8 +7,8 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
+from viac_ray.agents.build import build_agent
 from viac_ray.runs import Run
-from viac_ray.training.engine import build_agent
 
 
 class PackModule(TorchRLModule):

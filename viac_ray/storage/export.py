@@ -33,7 +33,7 @@ def export_results(sweep: SweepFolder, out: Path, *, all_runs: bool = False) -> 
     """Writes the table of `load_results` to a .csv or .parquet file, which appears whole or not at all."""
     if (suffix := out.suffix.lower()) not in _WRITERS:
         raise UserError(f"`--out` is {out}, but must end in .csv or .parquet.")
-    runs = sweep.all_runs() if all_runs else sweep.last_launch().runs
+    runs = sweep.runs(all_runs)
     exported = Exported(0, Counter(), bool(set(sweep.run_ids()) - {run.id for run in runs}))
     described = describe_runs(runs)  # All runs decide a column's type, so that the batches agree on it.
 

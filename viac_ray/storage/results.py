@@ -3,7 +3,6 @@
 import json
 import os
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import accumulate, compress
@@ -19,6 +18,7 @@ from viac_ray.storage.files import Damaged
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, State
 from viac_ray.storage.sweep_folder import PARALLEL_REQUESTS, SweepFolder, state_of
+from viac_ray.words import count_states
 
 
 @dataclass(frozen=True)
@@ -123,18 +123,20 @@ def load_results(
     metrics to load, which saves memory. A setting that a run does not use is missing, and the table's
     `groupby` keeps such runs.
     """
-    sweep = SweepFolder.existing(name, storage)
-    runs = sweep.all_runs() if all_runs else sweep.last_launch().runs
+    return results_of(SweepFolder.existing(name, storage), metrics, all_runs)
+
+
+def results_of(sweep: SweepFolder, metrics: str | Iterable[str] | None, all_runs: bool) -> pd.DataFrame:
+    runs, name = sweep.runs(all_runs), sweep.name
     stream = stream_curves(sweep, runs)
     if metrics is not None:
         stream = _only({metrics} if isinstance(metrics, str) else set(metrics), stream)
     curves = list(stream)
-    if short := Counter(each.state for each in curves if each.state != "finished"):
-        listed = ", ".join(f"{count} {state}" for state, count in sorted(short.items()))
+    if listed := count_states(each.state for each in curves if each.state != "finished"):
         warnings.warn(
             f"Some runs of {name} end early ({listed}), so a mean over later steps leaves them out. "
             f"`viac status {name}` names them.",
-            stacklevel=2,
+            stacklevel=3,
         )
     return long_table(curves, describe_runs(runs))
 

@@ -14,6 +14,7 @@ from viac_ray.storage.files import FORMAT, Damaged, Folder
 
 State = Literal["pending", "running", "finished", "stopped", "failed", "diverged"]
 SETTLED = frozenset({"finished", "diverged"})  # A launch trains the runs in any other state.
+ENDED = SETTLED | {"failed"}  # Within one launch, a run in such a state is not tried again.
 Arrays = dict[str, np.ndarray]
 POLICY_PREFIX = "agent.policy."
 START = (0,)  # The position of a run with no checkpoint.

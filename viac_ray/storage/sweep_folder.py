@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from viac_ray.errors import UserError, nearest
+from viac_ray.redact import redact, without_secrets
 from viac_ray.runs import Run, short_groups
 from viac_ray.storage.files import Damaged, Folder, numbered
 from viac_ray.storage.lease import live_holder
@@ -30,12 +31,38 @@ class Launch:
     code: dict[str, dict[str, str | None]] = field(default_factory=dict)
     tracking_uri: str | None = None  # Without its secrets; None for the default.
 
+    def record(self) -> dict[str, Any]:
+        runs = [{"settings": run.settings, "seed": run.seed, "steps": run.steps} for run in self.runs]
+        return vars(self) | {"runs": runs}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Launch":
+        return replace(cls(**record), runs=[Run(**run) for run in record["runs"]])
+
 
 @dataclass(frozen=True)
 class Standing:
     run: Run
     commit: Commit
     state: State
+
+    def record(self) -> dict[str, Any]:
+        """The run as `viac status --json` shows it, with no secret."""
+        run, commit = self.run, self.commit
+        return {
+            "id": run.id,
+            "name": run.name,
+            "state": self.state,
+            "step": commit.step,
+            "steps": run.steps,
+            "attempts": commit.attempt,
+            "error": commit.error and redact(commit.error),
+            "seed": run.seed,
+            "settings": without_secrets(run.settings),
+            "latest_return": commit.latest_return,
+            "versions": commit.versions,
+            "notes": [redact(note) for note in commit.notes],
+        }
 
 
 def open_storage(storage: str | os.PathLike[str] | None = None) -> Folder:
@@ -59,8 +86,10 @@ def check_name(name: str) -> None:
 
 
 class SweepFolder:
-    def __init__(self, storage: Folder, name: str) -> None:
+    def __init__(self, storage: Folder, name: str, shown: Launch | None = None) -> None:
+        """`shown` stands in for the last launch, for a reader who wants other runs than that one's."""
         check_name(name)
+        self._shown = shown
         self.storage, self.name = storage, name
         self.folder = storage / name
         self.lease = self.folder / "lease"
@@ -82,8 +111,7 @@ class SweepFolder:
         return (self.folder / "runs").folders()
 
     def save_launch(self, number: int, launch: Launch) -> None:
-        runs = [{"settings": run.settings, "seed": run.seed, "steps": run.steps} for run in launch.runs]
-        self._launches.write_record(numbered(number), vars(launch) | {"runs": runs})
+        self._launches.write_record(numbered(number), launch.record())
 
     def has_launch(self, number: int) -> bool:
         return number in self._launches.numbers()
@@ -91,9 +119,14 @@ class SweepFolder:
     def launches(self) -> Iterable[Launch]:
         """Newest first."""
         for _, record in self._launches.newest_records():
-            yield Launch(**record | {"runs": [Run(**run) for run in record["runs"]]})
+            yield Launch.from_record(record)
+
+    def runs(self, all_runs: bool = False) -> list[Run]:
+        return self.all_runs() if all_runs else self.last_launch().runs
 
     def last_launch(self) -> Launch:
+        if self._shown:
+            return self._shown
         number = self._launches.numbers()[-1]
         try:
             self._launches.read_record(numbered(number))

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from typing import IO
 
 from viac_ray.storage.sweep_folder import SweepFolder
 
@@ -14,12 +15,14 @@ PATIENCE_SECONDS = 5.0
 
 
 class BackgroundPublisher:
-    def __init__(self, sweep: SweepFolder, uri: str) -> None:
+    def __init__(self, sweep: SweepFolder, uri: str, log: IO[bytes] | None = None) -> None:
         reading, self._pipe = os.pipe()
         os.set_blocking(self._pipe, False)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "viac_ray.tracking.daemon", str(sweep.storage), sweep.name],
             stdin=reading,
+            stdout=log,
+            stderr=log,
             env=os.environ | {"MLFLOW_TRACKING_URI": uri},  # Not an argument, which `ps` would show.
             process_group=0,  # Out of Ctrl-C's reach, so that it can mark the runs as stopped.
         )

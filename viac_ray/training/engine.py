@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from viac_ray.agents.agent import Agent
-from viac_ray.agents.build import build_agent as build_agent
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Replay
 from viac_ray.errors import one_line

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from viac_ray.agents.build import build_agent
 from viac_ray.envs.episodes import Ending, Episodes
 from viac_ray.envs.evaluation import Evaluated, evaluate
 from viac_ray.envs.faults import Fault
@@ -16,7 +17,7 @@ from viac_ray.envs.resuming import episode_state, resume
 from viac_ray.runs import Run
 from viac_ray.storage.run_folder import Arrays, Row
 from viac_ray.storage.run_writer import Snapshot
-from viac_ray.training.engine import Engine, build_agent
+from viac_ray.training.engine import Engine
 
 _HISTORY_STEPS = 1000  # The replay is copied from the device this many steps at a time.
 

@@ -1,13 +1,11 @@
 """The base of each algorithm's policy, which is the part of an agent that a policy file holds."""
 
-from importlib import import_module
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from viac_ray.agents.noise import Noise
-from viac_ray.settings import ALGORITHMS
 
 
 class Shape(NamedTuple):
@@ -52,11 +50,3 @@ class Policy(nn.Module):
     def shift(self, action: Tensor, offset: Tensor) -> Tensor:
         """Moves an action by `offset` half ranges, within the bounds."""
         return torch.addcmul(action, offset, self.scale).clamp(self.low, self.high)
-
-
-def __getattr__(name: str) -> Any:
-    """This goes once playback/policy.py calls `build_policy`."""
-    if name != "POLICIES":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    agent_class = import_module("viac_ray.agents.build").agent_class
-    return {algorithm: agent_class(algorithm).policy_class for algorithm in ALGORITHMS}

@@ -1,8 +1,11 @@
 """Arguments and options that several commands share."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from viac_ray.api import Sweep
 
 Name = Annotated[str, typer.Argument(help="The sweep's name.", show_default=False)]
 Storage = Annotated[
@@ -32,3 +35,11 @@ SameCode = Annotated[bool, typer.Option("--same-code", help="Your edits to your 
 AllRuns = Annotated[
     bool, typer.Option("--all", help="Include runs and steps that only earlier launches asked for.")
 ]
+
+
+def opened(name: str, storage: str | None, tracking_uri: str | None = None) -> "Sweep":
+    """The stored sweep that a command's arguments name."""
+    from viac_ray.api import Sweep
+    from viac_ray.cli.terminal.terminal import Terminal
+
+    return Sweep.open(name, storage=storage, tracking_uri=tracking_uri, display=Terminal())

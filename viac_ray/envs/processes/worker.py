@@ -1,5 +1,6 @@
 """A handle on a worker process, which turns its crash or hang into a fault that says where."""
 
+import atexit
 import os
 import pickle
 import select
@@ -174,6 +175,9 @@ class _Nursery:
                 env={"MUJOCO_GL": "disable"} | dict(os.environ) | _VARIABLES | path,
                 process_group=0,  # The trial needs its workers after Ctrl-C, until it has checkpointed.
             )
+        atexit.register(self._process.wait)
+        atexit.register(self._process.kill)
+        atexit.register(self._control.close)
 
 
 def _absolute(paths: Iterable[str]) -> list[str]:

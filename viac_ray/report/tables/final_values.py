@@ -1,8 +1,13 @@
 """Every variant's final return, bias and gain: on each task, and across tasks."""
 
+import math
+
+import pandas as pd
+
 from viac_ray.report.compare.groups import BIAS, Group
 from viac_ray.report.compare.overall import Overall
-from viac_ray.report.compare.study import Study, Task
+from viac_ray.report.compare.sources import read_sources
+from viac_ray.report.compare.study import Study, Task, plan_study
 from viac_ray.report.compare.variants import Variant
 from viac_ray.report.stats.intervals import Estimate, Gain, standard_error
 from viac_ray.report.tables.table import (
@@ -15,6 +20,8 @@ from viac_ray.report.tables.table import (
     text,
     with_error,
 )
+from viac_ray.storage.results import Results, describe_runs
+from viac_ray.storage.sweep_folder import SweepFolder
 
 DIVERGED_NOTE = f"{DAGGER} counts seeds that diverged earlier; each keeps its last score."
 
@@ -45,6 +52,21 @@ def final_record(task: Task, group: Group) -> Record:
         }
         record |= gain_record(task.gains[group.variant])
     return record
+
+
+def finals_by_run(sweep: SweepFolder, at_step: int | None) -> pd.DataFrame:
+    """Each run's own share of `finals_table`."""
+    sources = read_sources([sweep])
+    finals = {
+        run.run.id: (task.step, final, bias)
+        for task in plan_study(sources, at_step=at_step).tasks
+        for group in task.groups.values()
+        for run, final, bias in zip(group.runs, group.returns, group.final(BIAS), strict=True)
+    }
+    table = Results(describe_runs([each.run for each in sources.runs]))
+    table["state"] = [each.state for each in sources.runs]
+    table[["step", "return", "bias"]] = [finals.get(each.run.id, (math.nan,) * 3) for each in sources.runs]
+    return table.astype({"step": "Int64"})
 
 
 def finals_table(study: Study) -> Table:

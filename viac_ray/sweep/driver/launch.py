@@ -1,18 +1,20 @@
-"""Running a plan: hold the lease, start Ray, Tune and the publisher, and watch until the work is done."""
+"""Running a plan: hold the lease, start Ray, Tune and the publisher, and watch until the work is done.
 
-import os
+The caller's thread only shows progress, so that it can take a KeyboardInterrupt at any moment. One thread
+runs Tune, and another looks after storage.
+"""
+
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
-from rich.live import Live
-
-from viac_ray.cluster.local import Cluster
-from viac_ray.errors import StorageError
+from viac_ray.cluster.borrowing import logging_to
+from viac_ray.cluster.choice import Cluster
+from viac_ray.errors import Interrupted, StorageError
 from viac_ray.provenance.stored import store_code
 from viac_ray.runs import Run
 from viac_ray.storage.files import Damaged
@@ -20,8 +22,8 @@ from viac_ray.storage.lease import Held, Lease, Superseded, check_held
 from viac_ray.storage.logs import LogWriter
 from viac_ray.storage.run_folder import Commit, State
 from viac_ray.storage.run_writer import RunWriter
-from viac_ray.storage.sweep_folder import Standing
-from viac_ray.sweep.driver.output import Output
+from viac_ray.sweep.driver.display import Display
+from viac_ray.sweep.driver.log import Log
 from viac_ray.sweep.driver.progress import Progress
 from viac_ray.sweep.driver.queue import Queue
 from viac_ray.sweep.driver.stopping import Stop
@@ -29,128 +31,139 @@ from viac_ray.sweep.plan.plan import Plan
 from viac_ray.tracking.background import BackgroundPublisher
 from viac_ray.tracking.lag import describe_lag
 
-PLAIN_LINE_SECONDS = 30.0
+TICK_SECONDS = 0.5
 STORE_LOG_SECONDS = 3.0
+LOG_PROGRESS_SECONDS = 30.0
 
 
-@dataclass(frozen=True)
-class Outcome:
-    stopped: bool
-    trouble: str | None
-
-
-def launch(plan: Plan, cluster: Cluster, tracking_uri: str) -> Outcome:
+def launch(plan: Plan, cluster: Cluster, tracking_uri: str, display: Display) -> bool:
+    """Returns whether it was asked to stop. Raises Interrupted if trouble stopped it."""
     sweep = plan.sweep
     with ExitStack() as holding:
         try:
-            number = holding.enter_context(Lease(sweep.lease, f"The sweep {sweep.name}", say=print))
+            number = holding.enter_context(Lease(sweep.lease, f"The sweep {sweep.name}", say=display.say))
         except Held as held:
             raise Held(f"{held} Wait for it, or run `viac stop {sweep.name}`.") from None
-        with Output(LogWriter(sweep.folder, number)) as output:
-            stop = Stop(output.say)
-            stop.catch_signals()
+        driver = _Driver(plan, number, display)
+        with driver.log.file, display.launching(driver.stop, driver.log):
             store_code(sweep, plan.code)
             sweep.save_launch(number, plan.launch)
-            plan = replace(plan, standings=_checked_standings(plan, output))
-            publisher = BackgroundPublisher(sweep, tracking_uri)
+            driver.read_standings()
+            publisher = BackgroundPublisher(sweep, tracking_uri, driver.log.file)
             try:
-                if plan.waiting:
-                    _train(plan, number, cluster, stop, output, publisher)
+                if driver.plan.waiting:
+                    driver.train(cluster, publisher)
             finally:
-                holding.close()  # First, so that MLflow is told of no run as running or waiting.
-                publisher.finish(hurry=lambda: stop.requested, say=output.say)
+                # The lease goes first, so that MLflow is told of no run as running or waiting.
+                holding.close()
+                publisher.finish(hurry=lambda: driver.stop.requested, say=driver.say)
                 with suppress(StorageError, Superseded):
                     check_held(sweep.lease, number)  # A write would bring back a folder that has vanished.
-                    output.store()
-    return Outcome(stop.requested, stop.trouble)
+                    driver.log.store()
+    if driver.stop.trouble:
+        raise Interrupted(f"{driver.stop.trouble}\nThen run `viac resume {sweep.name}`.")
+    return driver.stop.requested
 
 
-def _checked_standings(plan: Plan, output: Output) -> list[Standing]:
-    """Read afresh, as the last holder may have gone on while we planned. Runs past repair are left out."""
-    sweep = plan.sweep
+class _Driver:
+    def __init__(self, plan: Plan, number: int, display: Display) -> None:
+        self.plan, self._number, self._display = plan, number, display
+        self.stop, self.log = Stop(), Log(LogWriter(plan.sweep.folder, number))
 
-    def is_usable(run: Run) -> bool:
-        try:
-            writer = RunWriter(sweep.run(run))
-        except Damaged as damage:
-            output.say(f"Run {run.id} failed: {damage}")
-            return False
-        # A writer starts from the newest commit whose rows are whole, so this reopens a damaged run.
-        if writer.commit != writer.run.latest():
-            writer.record(state="stopped")
-        return True
+    def say(self, text: str) -> None:
+        self.log.write(text)
+        self._display.say(text)
 
-    return sweep.standings(list(compress(plan.launch.runs, sweep.map(is_usable, plan.launch.runs))))
+    def read_standings(self) -> None:
+        """The last holder may have gone on while we planned. Runs that are past repair are left out."""
+        sweep, runs = self.plan.sweep, self.plan.launch.runs
 
+        def is_usable(run: Run) -> bool:
+            try:
+                writer = RunWriter(sweep.run(run))
+            except Damaged as damage:
+                self.say(f"Run {run.id} failed: {damage}")
+                return False
+            # A writer starts from the newest commit whose rows are whole, so this reopens a damaged run.
+            if writer.commit != writer.run.latest():
+                writer.record(state="stopped")
+            return True
 
-def _train(
-    plan: Plan, number: int, cluster: Cluster, stop: Stop, output: Output, publisher: BackgroundPublisher
-) -> None:
-    progress = Progress(plan.standings)
+        usable = list(compress(runs, sweep.map(is_usable, runs)))
+        self.plan = replace(self.plan, standings=sweep.standings(usable))
 
-    def on_change(id: str, state: State, commit: Commit) -> None:
-        progress.on_change(id, state, commit)
-        publisher.notify([id])
-        if commit.error and state != "stopped":
-            output.say(f"Run {id} {'will be retried' if state == 'pending' else state}: {commit.error}")
-
-    def on_result(result: dict[str, Any]) -> None:
-        publisher.notify(progress.on_result(result))
-
-    with _watching(plan, number, stop, output, progress), cluster.connected():
-        from viac_ray.sweep.driver.tuner import run_trials
-        from viac_ray.sweep.trial.assignment import Job
-
-        stop.catch_signals()  # Again: Ray takes SIGTERM for itself.
-        sweep, seconds = plan.sweep, plan.options.checkpoint_seconds
-        job = Job(sweep.storage, sweep.name, number, seconds, cluster.versions, cluster.workplace)
-        if not stop.requested:
-            run_trials(plan, Queue(plan, number, cluster.nodes, on_change), job, stop, on_result)
-
-
-@contextmanager
-def _watching(plan: Plan, number: int, stop: Stop, output: Output, progress: Progress) -> Iterator[None]:
-    """From a thread: shows progress, stores the log, and relays a request to stop."""
-    sweep, console, done = plan.sweep, output.console, threading.Event()
-    live = Live(
-        console=console, auto_refresh=False, redirect_stdout=False, redirect_stderr=False, transient=True
-    )
-
-    def watch() -> None:
-        next_line, next_store = time.monotonic() + PLAIN_LINE_SECONDS / 2, 0.0
-        while not done.wait(0.5):
-            now = time.monotonic()
-            with stop.on_trouble():
-                check_held(sweep.lease, number)
-                if sweep.stop_requested(number):
-                    stop.request("Stopping at the request of `viac stop`: every run is checkpointing.")
-                elif stop.requested:
-                    sweep.request_stop(number)
-                if now >= next_store:
-                    output.store()
-                    progress.footer = describe_lag(
-                        sweep, plan.launch.tracking_uri, progress.committed_rows(), running=True
+    def train(self, cluster: Cluster, publisher: BackgroundPublisher) -> None:
+        progress, tuned = Progress(self.plan.standings), Future[None]()
+        tuner = threading.Thread(target=self._tune, args=(cluster, publisher, progress, tuned), daemon=True)
+        keeper = threading.Thread(target=self._keep_storage, args=(progress, tuned), daemon=True)
+        with self._display.progress() as show:
+            tuner.start()
+            keeper.start()
+            interrupt, told = None, False
+            while tuner.is_alive() or keeper.is_alive():
+                try:
+                    (tuner if tuner.is_alive() else keeper).join(TICK_SECONDS)
+                    if self.stop.why and not told:
+                        told = True
+                        self.say(self.stop.why)
+                    show(progress)
+                except KeyboardInterrupt as error:
+                    self.stop.at_once, interrupt = self.stop.at_once or interrupt is not None, error
+                    self.stop.request(
+                        "Stopping: every run is checkpointing. A second interrupt does not wait."
                     )
-                    next_store = now + STORE_LOG_SECONDS
-            if now >= next_line:
-                (output.log if console.is_terminal else output.say)(
-                    f"{time.strftime('%X')} {progress.line()}"
-                )
-                next_line = now + PLAIN_LINE_SECONDS
-            if console.is_terminal:
-                with suppress(OSError):
-                    console.size = os.get_terminal_size(console.file.fileno())
-                    live.update(progress.table(console.height), refresh=True)
+        tuned.result()
+        if interrupt:
+            raise interrupt
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    if console.is_terminal:
-        live.start()
-        stop.before_exit.append(lambda: os.write(console.file.fileno(), b"\x1b[?25h\n"))
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
-        with suppress(OSError):
-            live.stop()
+    def _tune(
+        self, cluster: Cluster, publisher: BackgroundPublisher, progress: Progress, done: Future[None]
+    ) -> None:
+        plan = self.plan
+
+        def on_change(id: str, state: State, commit: Commit) -> None:
+            progress.on_change(id, state, commit)
+            publisher.notify([id])
+            if commit.error and state != "stopped":
+                self.say(f"Run {id} {'will be retried' if state == 'pending' else state}: {commit.error}")
+
+        def on_result(result: dict[str, Any]) -> None:
+            progress.on_result(result)
+            publisher.notify(run.id for run in result["progress"] if run.committed_row is not None)
+
+        try:
+            with cluster.running(self.log.write), logging_to("ray.tune", self.log.write):
+                from viac_ray.sweep.driver.tuner import run_trials
+                from viac_ray.sweep.trial.assignment import Job
+
+                sweep, seconds = plan.sweep, plan.options.checkpoint_seconds
+                job = Job(
+                    sweep.storage, sweep.name, self._number, seconds, cluster.versions, cluster.workplace
+                )
+                if not self.stop.requested:
+                    run_trials(
+                        plan, Queue(plan, self._number, cluster.nodes, on_change), job, self.stop, on_result
+                    )
+        except BaseException as error:  # It is raised again in the caller's thread.
+            done.set_exception(error)
+        else:
+            done.set_result(None)
+
+    def _keep_storage(self, progress: Progress, done: Future[None]) -> None:
+        """Checks the lease, passes a request to stop between storage and this process, and stores the log."""
+        sweep, next_store, next_line = self.plan.sweep, 0.0, time.monotonic() + LOG_PROGRESS_SECONDS / 2
+        while wait([done], TICK_SECONDS).not_done:
+            with self.stop.on_trouble():
+                check_held(sweep.lease, self._number)
+                if sweep.stop_requested(self._number):
+                    self.stop.request("Stopping at the request of `viac stop`: every run is checkpointing.")
+                elif self.stop.requested:
+                    sweep.request_stop(self._number)
+                if (now := time.monotonic()) >= next_line:
+                    self.log.write(f"{time.strftime('%X')} {progress.line()}")
+                    next_line = now + LOG_PROGRESS_SECONDS
+                if now >= next_store:
+                    self.log.store()
+                    uri, rows = self.plan.launch.tracking_uri, progress.committed_rows()
+                    progress.footer = describe_lag(sweep, uri, rows, running=True)
+                    next_store = now + STORE_LOG_SECONDS

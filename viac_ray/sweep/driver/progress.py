@@ -44,18 +44,18 @@ class Progress:
             self._groups[names[each.run.id]].append(entry)
         self.footer = ""
 
-    def on_result(self, result: dict[str, Any]) -> list[str]:
-        """Returns the ids of the runs that committed."""
+    def on_result(self, result: dict[str, Any]) -> None:
         rate = result["env_runners"]["num_env_steps_sampled"] / max(result["time_this_iter_s"], 1e-9)
-        for id, state, latest_return, committed_row in result["progress"]:
-            entry = self._entries[id]
-            if state in ("running", "finished"):
+        for run in result["progress"]:
+            entry = self._entries[run.id]
+            if run.state in ("running", "finished"):
                 entry.step = result["num_env_steps_sampled_lifetime"]
             # The rate is smoothed, since an iteration may be mostly evaluation, or mostly a burst of updates.
-            entry.state, entry.rate = state, 0.8 * entry.rate + 0.2 * rate if entry.rate else rate
-            entry.latest_return = entry.latest_return if latest_return is None else latest_return
-            entry.committed_row = entry.committed_row if committed_row is None else committed_row
-        return [id for id, *_, committed_row in result["progress"] if committed_row is not None]
+            entry.state, entry.rate = run.state, 0.8 * entry.rate + 0.2 * rate if entry.rate else rate
+            if run.latest_return is not None:
+                entry.latest_return = run.latest_return
+            if run.committed_row is not None:
+                entry.committed_row = run.committed_row
 
     def on_change(self, id: str, state: State, commit: Commit) -> None:
         entry = self._entries[id]

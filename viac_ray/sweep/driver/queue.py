@@ -1,7 +1,6 @@
 """The runs that still need a trial, and what becomes of them when a trial ends."""
 
 import math
-import re
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,17 +12,12 @@ from viac_ray.provenance.versions import VersionMismatch
 from viac_ray.storage.files import Damaged
 from viac_ray.storage.lease import Superseded, check_held
 from viac_ray.storage.logs import LogWriter
-from viac_ray.storage.run_folder import Commit, State
+from viac_ray.storage.run_folder import ENDED, Commit, State
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.storage.sweep_folder import state_of
 from viac_ray.sweep.plan.packing import Placement, Waiting, form_packs, share_of
 from viac_ray.sweep.plan.plan import Plan
-
-_OUT_OF_MEMORY = re.compile(r"MemoryError|out of memory|can't allocate memory|low on memory|ALLOC_FAILED")
-_BOUND_TO_RECUR = "ReplayMismatch:"
-_RAISED = re.compile(
-    r"^(?:\w+\.)*(\w*(?:Error|Exception|Mismatch|Lost|Repack|Superseded|Damaged)\b.*)$", re.MULTILINE
-)
+from viac_ray.sweep.trial.messages import Failure, Kind
 
 
 class Queue:
@@ -31,13 +25,13 @@ class Queue:
         self,
         plan: Plan,
         launch: int,
-        survey: Callable[[], Sequence[Node]],
+        nodes: Callable[[], Sequence[Node]],
         on_change: Callable[[str, State, Commit], None],
     ) -> None:
-        self._plan, self._launch, self._survey, self._on_change = plan, launch, survey, on_change
+        self._plan, self._launch, self._nodes, self._on_change = plan, launch, nodes, on_change
         self._unpacked = plan.waiting
         self._packs: deque[Placement] = deque()
-        self._share = share_of(survey(), plan.options.resources)
+        self._share = share_of(nodes(), plan.options.resources)
         self.out = 0  # Packs handed out that have not come back.
 
     def __bool__(self) -> bool:
@@ -53,7 +47,7 @@ class Queue:
             return None
         share = self._share
         with suppress(ValueError):  # While lost nodes are being replaced, plan for the ones we had.
-            share = share_of(self._survey(), resources)
+            share = share_of(self._nodes(), resources)
         if share != self._share:
             self._unpacked += [member for pack in self._packs for member in pack.members]
             self._packs, self._share = deque(), share
@@ -66,20 +60,18 @@ class Queue:
         self.out += 1
         return self._packs.popleft()
 
-    def give_back(self, pack: Placement, failure: str | None, *, stopping: bool) -> None:
-        """Requeues the runs that have not ended. `failure` is the trial's traceback, if it has one."""
+    def give_back(self, pack: Placement, failure: Failure | None, *, stopping: bool) -> None:
+        """Requeues the runs that have not ended. Raises a failure that would meet every run of the sweep."""
         self.out -= 1
-        cause = cause_of(failure) if failure else None
-        for fatal in (StorageError, VersionMismatch):  # A retry would meet it again, and so would every run.
-            if cause and cause.startswith(prefix := f"{fatal.__name__}: "):
-                raise fatal(cause.removeprefix(prefix))
+        if failure and failure.kind in (Kind.STORAGE, Kind.VERSIONS):
+            raise (StorageError if failure.kind is Kind.STORAGE else VersionMismatch)(failure.cause)
         check_held(self._plan.sweep.lease, self._launch)
-        blameless = stopping or cause is None or cause.startswith("Repack")
+        blameless = stopping or failure is None or failure.kind is Kind.REPACK
         for member in pack.members:
             folder = self._plan.sweep.run(member.run)
             commit = folder.latest()
             state = state_of(member.run, commit, self._launch)
-            if state not in ("finished", "failed", "diverged"):
+            if state not in ENDED:
                 retry = self._next_try(member, commit, len(pack.members), None if blameless else failure)
                 state = "stopped" if stopping else "pending" if retry else "failed"
                 if commit.state == "running" or not blameless:
@@ -91,11 +83,11 @@ class Queue:
             self._on_change(member.run.id, state, commit)
 
     def _next_try(
-        self, member: Waiting, commit: Commit, pack_size: int, failure: str | None
+        self, member: Waiting, commit: Commit, pack_size: int, failure: Failure | None
     ) -> Waiting | None:
         position = commit.position
-        out_of_memory = _OUT_OF_MEMORY.search(failure or "")
-        if failure and cause_of(failure).startswith(_BOUND_TO_RECUR) and not out_of_memory:
+        out_of_memory = failure and failure.kind is Kind.OUT_OF_MEMORY
+        if failure and failure.kind is Kind.CERTAIN:
             return None
         fruitless = 0 if position > member.position else member.fruitless + bool(failure)
         exhausted = fruitless > self._plan.options.retries
@@ -104,7 +96,7 @@ class Queue:
             return replace(member, position=position, largest_pack=math.ceil(pack_size / 2))
         return None if exhausted else replace(member, position=position, fruitless=fruitless)
 
-    def _close_attempt(self, member: Waiting, state: State, failure: str | None) -> Commit:
+    def _close_attempt(self, member: Waiting, state: State, failure: Failure | None) -> Commit:
         while True:
             writer = RunWriter(self._plan.sweep.run(member.run))
             # A trial that died before it claimed the run has not counted its own attempt.
@@ -112,16 +104,10 @@ class Queue:
                 writer.commit.attempt if writer.commit.state == "running" else writer.commit.next_attempt
             )
             with suppress(Superseded):  # The lost trial committed once more. Our next try shuts it out.
-                error = cause_of(failure) if failure else None
+                error = failure.cause if failure else None
                 writer.record(launch=self._launch, attempt=attempt, state=state, error=error)
                 if failure:
-                    LogWriter(writer.run.folder, writer.number).append(f"Attempt {attempt}:\n{failure}\n")
+                    LogWriter(writer.run.folder, writer.number).append(
+                        f"Attempt {attempt}:\n{failure.traceback}\n"
+                    )
                 return writer.commit
-
-
-def cause_of(failure: str) -> str:
-    """The line of a traceback, as Ray relays it, that says what went wrong."""
-    raised = [
-        line for line in _RAISED.findall(failure) if not line.startswith(("RayTaskError", "ActorDiedError"))
-    ]
-    return raised[-1][:400] if raised else "the trial's process or node was lost"

@@ -1,19 +1,17 @@
 """Hands Tune the packs that the queue forms. Tune's own retries and checkpoints stay off."""
 
-import logging
-import os
-import re
 import tempfile
-import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from ray import tune
+from ray.exceptions import OutOfMemoryError
 from ray.tune.experiment import Experiment, Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import SearchAlgorithm
 
+from viac_ray.cluster.borrowing import variables
 from viac_ray.redact import redact
 from viac_ray.rllib.algorithms import VITD3
 from viac_ray.sweep.driver.queue import Queue
@@ -22,6 +20,7 @@ from viac_ray.sweep.plan.packing import Placement
 from viac_ray.sweep.plan.plan import Plan
 from viac_ray.sweep.trial.assignment import Assignment, Job
 from viac_ray.sweep.trial.checkpointing import Checkpointer
+from viac_ray.sweep.trial.messages import Failure, Kind, TrialFailed
 from viac_ray.sweep.trial.trainables import TRAINABLES, in_sweep
 
 ITERATION_SECONDS = 3.0  # How often a trial reports, and looks for a request to stop.
@@ -31,7 +30,7 @@ _TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
 }
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+_PREFIX = "viac-sweep-"  # The caller's own Ray may have trainables of the classes' names.
 
 
 def run_trials(
@@ -39,17 +38,18 @@ def run_trials(
 ) -> None:
     """Returns when the queue is empty and every trial has ended, or after a stop."""
     # Pending trials are what an autoscaler sees, and what a finished trial's process is reused for.
-    os.environ.update(_TUNE_SETTINGS, TUNE_MAX_PENDING_TRIALS_PG=str(max(queue.slots, 2)))
-    # At the end, Tune would warn of each result file that its disabled loggers did not write.
-    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
+    settings = _TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(max(queue.slots, 2))}
     search = _PackSearch(queue, partial(trial_config, plan, job), stop, on_result)
     for trainable in TRAINABLES.values():
-        tune.register_trainable(trainable.__name__, in_sweep(trainable))
+        tune.register_trainable(_PREFIX + trainable.__name__, in_sweep(trainable))
     # Tune's own folder holds nothing that outlives the launch, so it need not be shared.
-    with tempfile.TemporaryDirectory(prefix="viac-tune-", ignore_cleanup_errors=True) as scratch:
+    with (
+        variables(settings),
+        tempfile.TemporaryDirectory(prefix="viac-tune-", ignore_cleanup_errors=True) as scratch,
+    ):
         try:
             tune.Tuner(
-                VITD3.__name__,  # Only a placeholder. Given the class, Tune would register it over ours.
+                _PREFIX + VITD3.__name__,  # Tune needs some trainable here, though each trial names its own.
                 tune_config=tune.TuneConfig(search_alg=search, scheduler=_NewestFirst(), reuse_actors=True),
                 run_config=tune.RunConfig(
                     name="sweep",
@@ -79,19 +79,19 @@ def trial_config(plan: Plan, job: Job, pack: Placement) -> dict[str, Any]:
 
 
 class _PackTrial(Trial):
-    failure: str | None = None
+    failure: Failure | None = None
 
     def get_json_state(self) -> tuple[str, str]:
         """Tune would write the config, secrets included, into Ray's shared temporary folder."""
         return "{}", "{}"
 
     def handle_error(self, exc: Any = None) -> None:
-        text = (
-            str(exc)
-            if "Traceback" in str(exc) or "File " in str(exc)
-            else "".join(traceback.format_exception(exc))
-        )
-        self.failure = redact(_COLOURS.sub("", text))
+        raised = getattr(exc, "cause", None)
+        if isinstance(raised, TrialFailed):
+            self.failure = raised.failure
+        else:
+            kind = Kind.OUT_OF_MEMORY if isinstance(exc, OutOfMemoryError) else Kind.OTHER
+            self.failure = Failure(kind, "the trial's process or node was lost", redact(str(exc)))
         super().handle_error(exc)
 
 
@@ -133,7 +133,7 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
         if self.stop.requested or (pack := self._queue.take()) is None:
             return None
         trial = _PackTrial(
-            TRAINABLES[pack.members[0].run.settings["algorithm"]].__name__,
+            _PREFIX + TRAINABLES[pack.members[0].run.settings["algorithm"]].__name__,
             config=self._config_of(pack),
             storage=self._experiment.spec["storage"],
             checkpoint_config=self._experiment.spec["checkpoint_config"],

@@ -1,7 +1,7 @@
 """The checks made before a launch, and by `viac doctor`."""
 
-from viac_ray.cluster.local import Cluster
-from viac_ray.cluster.node_checks import Expected, witness
+from viac_ray.cluster.choice import Cluster
+from viac_ray.cluster.node_checks import Expected, marker_file
 from viac_ray.errors import UserError, one_line
 from viac_ray.provenance.user_code import references
 from viac_ray.redact import redact
@@ -24,7 +24,7 @@ def check_nodes(cluster: Cluster, storage: Folder, plan: Plan | None) -> dict[st
     """By check, the problem if there is one."""
     own = {keys: run for run in (plan.launch.runs if plan else []) if (keys := tuple(references(run)))}
     code = {key: found.fingerprint for key, found in plan.code.items()} if plan else {}
-    with witness(storage) as name:
+    with marker_file(storage) as name:
         use_gpus = not plan or plan.options.resources.gpus_per_trial != 0
         expected = Expected(storage, name, cluster.versions, [*own.values()], code, use_gpus)
         return {"storage": None} | cluster.examine(expected)

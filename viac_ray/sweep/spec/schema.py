@@ -2,14 +2,17 @@
 
 import json
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from viac_ray.runs import SCOPES
-from viac_ray.settings import ALGORITHMS, OPERATORS, Budget, Resources, RunSettings, SweepSettings
+from viac_ray.errors import UserError
+from viac_ray.runs import SCOPES, RunSettings
+from viac_ray.settings import ALGORITHMS, OPERATORS, Budget, Resources, SweepSettings
 
+SCHEMA_FILE = "viac-sweep.schema.json"
 _STARTER = {
     "env": "[cartpole-swingup, walker-walk]",
     "algorithm": "td3",
@@ -104,3 +107,17 @@ def _default(field: FieldInfo) -> str:
     if field.is_required():
         return ""
     return field.default if isinstance(field.default, str) else json.dumps(field.default)
+
+
+def write_starter(file: Path) -> Path:
+    """Writes the starter file, with the schema beside it, and returns its path."""
+    file = file if file.suffix else file.with_name(f"{file.name or 'sweep'}.yaml")
+    if file.exists():
+        raise UserError(f"{file} exists already. Name another file: viac init my-sweep.yaml")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.with_name(SCHEMA_FILE).write_text(json.dumps(json_schema(), indent=1) + "\n")
+        file.write_text(starter_file(f"./{SCHEMA_FILE}"))
+    except OSError as error:
+        raise UserError(f"Cannot write {file}: {error.strerror}.") from None
+    return file

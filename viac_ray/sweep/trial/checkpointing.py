@@ -17,11 +17,8 @@ from viac_ray.storage.logs import LogWriter
 from viac_ray.storage.run_folder import Arrays, Checkpoint, Row, State
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.sweep.trial.assignment import Assignment
+from viac_ray.sweep.trial.messages import Repack, RunProgress
 from viac_ray.training.pack import Pack
-
-
-class Repack(Exception):
-    """The runs' checkpoints are not where the driver thought. It forms their packs anew."""
 
 
 class Checkpointer(RLlibCallback):
@@ -66,7 +63,7 @@ class Checkpointer(RLlibCallback):
         # The driver needs little, and Tune copies and flattens all that it is sent.
         live = [(run.id, result["runs"][str(index)]) for index, run in enumerate(pack.runs)]
         result["progress"] = [
-            (id, own["state"], own.get("eval/return_mean"), committed.get(id)) for id, own in live
+            RunProgress(id, own["state"], own.get("eval/return_mean"), committed.get(id)) for id, own in live
         ]
         result.update(runs={}, config={}, done=pack.finished or stopping or not self._writers)
 

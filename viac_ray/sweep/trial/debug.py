@@ -1,17 +1,22 @@
 """One run in this very process, with no Ray and no storage, so that breakpoints work."""
 
 import sys
+from collections.abc import Sequence
 
+from viac_ray.agents.build import build_agent
 from viac_ray.envs.make import load_task
 from viac_ray.errors import UserError
 from viac_ray.redact import redact
-from viac_ray.runs import Run
-from viac_ray.training.engine import Engine, build_agent
+from viac_ray.runs import is_users_code
+from viac_ray.sweep.plan.plan import read_launch
+from viac_ray.training.engine import Engine
 from viac_ray.training.pack import Pack
 
 
-def train_in_foreground(run: Run) -> bool:
-    """Returns whether the run finished."""
+def train_in_foreground(file: str, overrides: Sequence[str]) -> bool:
+    """Trains the first run with the user's own operator, or else the first. Returns whether it finished."""
+    runs = read_launch(file, overrides).runs
+    run = next((each for each in runs if is_users_code(each.settings["operator"])), runs[0])
     print(f"Training {run.name} here, on the CPU. Nothing is stored.", flush=True)
     try:
         task = load_task(run.settings)

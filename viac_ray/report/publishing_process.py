@@ -7,9 +7,9 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Callable
 
 from viac_ray.errors import one_line
-from viac_ray.redact import redact
 from viac_ray.storage.files import Folder
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.tracking.lag import describe_lag
@@ -18,25 +18,25 @@ SECONDS = 45
 SECONDS_PER_RUN = 0.25
 
 
-def after_sweep(sweep: SweepFolder, tracking_uri: str) -> None:
+def publish_report(sweep: SweepFolder, tracking_uri: str, say: Callable[[str], None]) -> None:
     try:
-        problem = _publish_aside(sweep, tracking_uri)
+        problem = _publish_aside(sweep, tracking_uri, say)
     except (Exception, KeyboardInterrupt) as error:
         problem = one_line(error)
     if problem:
         advice = f"`viac sync {sweep.name}` tries again; `viac report` needs no MLflow."
-        print(redact(f"viac: MLflow lacks the report or summaries ({problem}). {advice}"), file=sys.stderr)
+        say(f"MLflow lacks the report or summaries ({problem}). {advice}")
 
 
-def _publish_aside(sweep: SweepFolder, uri: str) -> str | None:
+def _publish_aside(sweep: SweepFolder, uri: str, say: Callable[[str], None]) -> str | None:
     """What went wrong, if anything."""
     if describe_lag(sweep, uri, {}, running=False):
         return "it did not take all of the runs"
     seconds = round(SECONDS + SECONDS_PER_RUN * len(sweep.run_ids()))
-    print("Adding the report and mean curves to MLflow.", flush=True)
+    say("Adding the report and mean curves to MLflow.")
     done = subprocess.run(
         [sys.executable, "-P", "-m", __name__, str(sweep.storage), sweep.name, str(seconds)],
-        env=os.environ | {"MLFLOW_TRACKING_URI": uri},  # Not an argument, which `ps` would show.
+        env=os.environ | {"MLFLOW_TRACKING_URI": uri},  # `ps` would show an argument.
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -1,0 +1,76 @@
+"""The commands that show how a sweep is getting on: `status`, `logs`, `ui` and `sync`."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from viac_ray.cli.commands.options import AllRuns, Json, Name, Storage, TrackingUri, opened
+
+
+def status(
+    name: Annotated[str | None, typer.Argument(help="A sweep's name. Without one, list the sweeps.")] = None,
+    json: Json = False,
+    all_runs: AllRuns = False,
+    storage: Storage = None,
+) -> None:
+    """Show where each sweep, or each run of one sweep, stands."""
+    from viac_ray.cli.terminal.status import show_runs, show_sweeps
+    from viac_ray.storage.sweep_folder import SweepFolder, open_storage
+
+    if name is None:
+        show_sweeps(open_storage(storage), as_json=json)
+    else:
+        show_runs(SweepFolder.existing(name, storage), as_json=json, all_runs=all_runs)
+
+
+def logs(
+    name: Name,
+    run: Annotated[str | None, typer.Argument(help="A run's id, or the start of one.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep reading until the sweep ends.")
+    ] = False,
+    storage: Storage = None,
+) -> None:
+    """Print a sweep's log, or one run's tracebacks."""
+    import time
+
+    from viac_ray.redact import redact
+    from viac_ray.storage.lease import live_holder
+    from viac_ray.storage.logs import LogReader
+    from viac_ray.storage.sweep_folder import SweepFolder
+
+    sweep = SweepFolder.existing(name, storage)
+    sweep.all_runs()  # This teaches `redact` the runs' secrets, which logs in storage format 1 may hold.
+    reader = LogReader(sweep.run(sweep.find_run(run)).folder if run else sweep.folder)
+    print(redact(reader.read_new()) or ("" if follow else "Nothing has been logged.\n"), end="", flush=True)
+    while follow:
+        follow = live_holder(sweep.lease) is not None
+        time.sleep(1)
+        print(redact(reader.read_new()), end="", flush=True)
+
+
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port, on 127.0.0.1.")] = 5000,
+    storage: Storage = None,
+    tracking_uri: TrackingUri = None,
+) -> None:
+    """Serve MLflow's UI on this machine alone."""
+    from viac_ray.redact import redact
+    from viac_ray.storage.sweep_folder import open_storage
+    from viac_ray.tracking import location
+    from viac_ray.tracking.server import server_command
+
+    folder = open_storage(storage)
+    uri = location.tracking_uri(folder, tracking_uri)
+    if uri.startswith(("http", "databricks")):
+        return print(f"MLflow is already served at {redact(uri)}")
+    command, variables = server_command(folder, uri, port, print)
+    page = f"http://127.0.0.1:{port}/#/experiments?workflowType=machine_learning"
+    print(f"Open {page} once MLflow has started. Ctrl-C stops it.", flush=True)
+    os.execve(command[0], command, os.environ | variables)
+
+
+def sync(name: Name, storage: Storage = None, tracking_uri: TrackingUri = None) -> None:
+    """Publish to MLflow whatever it lacks, and restore what was deleted there."""
+    opened(name, storage, tracking_uri).sync()
