@@ -1,5 +1,7 @@
 """The algorithms as an RLlib user meets them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import ray
@@ -12,6 +14,7 @@ from ray.rllib.algorithms.sac import SAC
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.env_context import EnvContext
+from ray.tune.result import TRIAL_INFO
 from ray.tune.schedulers import ASHAScheduler
 
 import viac_ray
@@ -183,7 +186,7 @@ def test_a_value_given_to_a_users_operator_stands_even_at_a_built_in_default(con
     assert expectiles(small(config_class).training(operator="operators:Bolder")) == {0.9}
     assert expectiles(small(config_class).training(operator="operators:Bolder", expectile=0.75)) == {0.75}
     whole = small(config_class).training(operator="operators:Bolder").to_dict()
-    assert whole["expectile"] == 0.9
+    assert small(config_class).training(operator="operators:Bolder").expectile == 0.9
     assert expectiles(config_class().update_from_dict(whole | {"expectile": 0.75})) == {0.75}
     assert expectiles(config_class().update_from_dict(small(config_class).training(expectile=0.6))) == {0.6}
     by_hand = {"operator": "operators:Bolder", "expectile": 0.75}
@@ -295,3 +298,16 @@ def test_a_gpu_is_used_with_no_flag_and_restores_under_its_graphs(tmp_path):
     algo.restore_from_path(path)
     assert algo.train()["evaluation"] == expected["evaluation"]
     algo.stop()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "steps"), [(1e-6, [30, 60, 90, 120, 150, 210, 270]), (3600, []), (None, [])]
+)
+def test_a_trial_asks_tune_for_checkpoints_at_growing_gaps(seconds, steps, tmp_path):
+    trial = SimpleNamespace(trial_id="abc", trial_resources={"CPU": 1})
+    config = small().training(checkpoint_seconds=seconds, learning_starts=1000).to_dict()
+    algo, asked = VISAC(config | {TRIAL_INFO: trial}), []
+    for _ in range(10):
+        if algo.train().get("should_checkpoint"):
+            asked.append(algo.save(str(tmp_path)).metrics["timesteps_total"])
+    assert (asked, algo.trial_id) == (steps, "abc")

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from viac_ray import ray_internals
 from viac_ray.errors import UserError, one_line
 
 SECONDS = 5
@@ -16,6 +17,7 @@ _FORMS = "Write http://HOST:8265 (Ray's dashboard) or, on one of the cluster's n
 
 
 def is_dashboard(address: str) -> bool:
+    """Whether this is the address of Ray's dashboard, and not of its head."""
     return address.startswith(("http://", "https://"))
 
 
@@ -27,6 +29,7 @@ def connect(address: str, runtime_env: dict[str, Any]) -> None:
 
 
 def jobs_client(address: str) -> Any:
+    """A client of the cluster's Jobs API."""
     from ray.job_submission import JobSubmissionClient
 
     if is_dashboard(address):
@@ -41,26 +44,16 @@ def jobs_client(address: str) -> Any:
 
 
 def alive_nodes(address: str) -> list[Any]:
-    """Asks the head once. `ray.init` would retry a wrong address or token for a minute or more."""
-    from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
-    from ray._private.grpc_utils import init_grpc_channel
-    from ray.core.generated.gcs_service_pb2 import GetAllNodeInfoRequest  # type: ignore[attr-defined]
-    from ray.core.generated.gcs_service_pb2_grpc import NodeInfoGcsServiceStub
-
+    """The cluster's nodes. A wrong address or token is a UserError within seconds."""
     _knock(address)
     with _explained(f"{address} is not a Ray head", _FORMS):
-        ensure_token_if_auth_enabled(create_token_if_missing=False)
-        with init_grpc_channel(address) as channel:
-            reply = NodeInfoGcsServiceStub(channel).GetAllNodeInfo(GetAllNodeInfoRequest(), timeout=SECONDS)
-    return [node for node in reply.node_info_list if node.state == node.ALIVE]
+        return ray_internals.ask_for_alive_nodes(address, SECONDS)
 
 
 def _head_address(address: str) -> str:
-    from ray._private.services import canonicalize_bootstrap_address_or_die
-
     if address == "auto":
         with _explained("Ray is not running on this machine", _FORMS):
-            address = canonicalize_bootstrap_address_or_die(address)
+            address = ray_internals.local_head_address()
     if not any(Path(node.raylet_socket_name).exists() for node in alive_nodes(address)):
         raise UserError(f"This machine is not a node of the cluster at {address}. {_FORMS}")
     return address

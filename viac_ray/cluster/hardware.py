@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
+from viac_ray import ray_internals
 from viac_ray.errors import one_line
 
 USABLE_MEMORY = 0.9  # The rest is for Ray, MLflow and the system.
@@ -12,26 +13,26 @@ USABLE_MEMORY = 0.9  # The rest is for Ray, MLflow and the system.
 
 @dataclass(frozen=True)
 class Node:
+    """One machine. Memory is in bytes, and `gpu_memory` is that of each GPU."""
+
     cpus: int
     memory: int
     gpus: int = 0
-    gpu_memory: int = 0  # Of each GPU.
+    gpu_memory: int = 0
 
 
 def this_machine() -> Node:
-    from ray._common.utils import get_system_memory
-    from ray._private.utils import get_num_cpus
-
+    """What this process may use."""
     # Ray knows a container's limits, but not a batch job's share of the cores.
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cpus = max(min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))), 1)
+    cpus = max(min(allowed, ray_internals.usable_cpus()), 1)
     gpus = gpu_memories()
-    return Node(cpus, int(get_system_memory() * USABLE_MEMORY), len(gpus), min(gpus, default=0))
+    return Node(cpus, int(ray_internals.system_memory() * USABLE_MEMORY), len(gpus), min(gpus, default=0))
 
 
 def gpu_memories() -> list[int]:
     """The memory of each GPU that torch can use here."""
-    if not shutil.which("nvidia-smi"):  # Spares a laptop the seconds that importing torch takes.
+    if not shutil.which("nvidia-smi"):  # This spares a laptop the seconds that importing torch takes.
         return []
     import torch
 
@@ -51,7 +52,7 @@ def gpu_problem(expected: int) -> str | None:
     import torch
 
     try:
-        torch.ones(1, device="cuda").sum().item()  # Only a kernel shows a build for other GPUs.
+        torch.ones(1, device="cuda").sum().item()  # A torch built for other GPUs fails only here.
         found = torch.cuda.device_count()
         cause = f"it finds {found} of {expected}" if found < expected else None
     except (AssertionError, RuntimeError) as error:

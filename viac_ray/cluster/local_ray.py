@@ -7,26 +7,23 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
+from viac_ray import ray_internals
 from viac_ray.cluster.hardware import Node, this_machine
 
-_OBJECT_STORE_BYTES = 80 * 2**20  # Ray's least: trials send only small results.
+_OBJECT_STORE_BYTES = 80 * 2**20  # This is Ray's minimum, since trials send only small results.
 _PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "REPORTER_UPDATE_INTERVAL_MS": "600000",  # Nothing shows its figures.
-    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # Look for new log files twice a second, not ten times.
+    "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # Ray looks for new logs twice a second, not ten times.
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Or Ray turns 127.0.0.1 into the LAN address.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Otherwise Ray turns 127.0.0.1 into the LAN address.
 }
 
 
 def start_local_ray(node: Node | None = None, env_vars: Mapping[str, str] = {}) -> None:
-    """Use it in place of `ray.init()`. `env_vars` are set in Ray's workers."""
+    """Starts a private Ray, in place of `ray.init()`. `env_vars` are set in Ray's workers."""
     os.environ.update(_PRIVATE)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
-    import ray
-    from ray._private import ray_constants
-
-    ray_constants.ENABLE_RAY_CLUSTER = False  # In case Ray was imported before the variable was set.
     node = node or this_machine()
     real_home = str(Path.home())
     # Ray's head asks cloud metadata addresses where it is, unless its HOME has a cluster config. That
@@ -38,15 +35,13 @@ def start_local_ray(node: Node | None = None, env_vars: Mapping[str, str] = {}) 
     (home / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(HOME=str(home), PYTHONUSERBASE=site.getuserbase())
     try:
-        ray.init(
+        ray_internals.init_on_loopback(
             address="local",
             num_cpus=node.cpus,
             num_gpus=node.gpus,
-            _memory=node.memory,
+            memory=node.memory,
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
-            # With no dashboard to show them, these would only take time from training.
-            _system_config={"enable_metrics_collection": False, "task_events_report_interval_ms": 0},
             runtime_env={"env_vars": {"HOME": real_home, **env_vars}},
         )
     finally:

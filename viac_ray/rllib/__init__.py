@@ -1,4 +1,4 @@
-"""RLlib's Algorithm, Config, RLModule and Learner for TD3, SAC and TD7, on the tensor data path."""
+"""RLlib's Algorithm, Config, RLModule and Learner for TD3, SAC and TD7, which train through a Pack."""
 
 import os
 

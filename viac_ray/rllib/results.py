@@ -30,6 +30,7 @@ def training_result(pack: Pack, rows: Sequence[Row | None], first_step: int) -> 
 
 
 def evaluation_result(metrics: Sequence[dict[str, float]], step: int) -> dict[str, Any]:
+    """The means over runs of one evaluation, which was made at `step`."""
     means = _means(metrics)
     returns = {f"episode_{name}": value for name, value in _under("eval/", means).items()}
     return {"step": step, "env_runners": returns, "bias": _under("bias/", means)}
