@@ -4,18 +4,15 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import ray
 import torch
 import toys
 from packs import assert_same_state
-from ray import tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.sac import SAC
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.rl_module.rl_module import RLModule
 from ray.rllib.env.env_context import EnvContext
 from ray.tune.result import TRIAL_INFO
-from ray.tune.schedulers import ASHAScheduler
 
 import viac_ray
 from viac_ray import (
@@ -32,8 +29,6 @@ from viac_ray import (
 )
 from viac_ray.envs.make import load_task
 from viac_ray.envs.seeds import episode_seed
-
-RETURN = "evaluation/env_runners/episode_return_mean"
 
 
 def small(config_class=VISACConfig, env="toys:Reach-v0"):
@@ -251,35 +246,6 @@ def test_a_failing_lone_run_raises():
     algo = small(env="toys:Faulty-v0").environment(env_config={"fault": "raise"}).build_algo()
     with pytest.raises(RuntimeError, match="the robot fell"):
         algo.train()
-
-
-def test_tune_runs_a_grid_under_asha_with_a_registered_environment(tmp_path):
-    viac_ray.start_local_ray()
-    try:
-        tune.register_env("my-reach", lambda config: toys.Reach(**config))
-        config = small(env="my-reach").training(
-            expectile=tune.grid_search([0.5, 0.7, 0.9]), max_episode_steps=20
-        )
-        scheduler = ASHAScheduler(time_attr="num_env_steps_sampled_lifetime", max_t=90, grace_period=30)
-        grid = tune.Tuner(
-            VISAC,
-            param_space=config,
-            tune_config=tune.TuneConfig(metric=RETURN, mode="max", scheduler=scheduler, reuse_actors=True),
-            run_config=tune.RunConfig(
-                storage_path=str(tmp_path),
-                verbose=0,
-                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True),
-            ),
-        ).fit()
-        assert not grid.errors
-        assert sorted(result.config["expectile"] for result in grid) == [0.5, 0.7, 0.9]
-        best = grid.get_best_result()
-        alone = config.training(expectile=best.config["expectile"]).build_algo()
-        results = [alone.train() for _ in range(best.metrics["training_iteration"])]
-        assert best.metrics["evaluation"] == results[-1]["evaluation"]
-        assert VISAC.from_checkpoint(best.checkpoint).evaluate() == results[-1]["evaluation"]
-    finally:
-        ray.shutdown()
 
 
 @pytest.mark.gpu

@@ -299,6 +299,12 @@ def test_what_does_not_fit_is_refused_and_changes_nothing(donor, tmp_path, confi
     assert_same_state(algo.pack.snapshot(0), before)
 
 
+def test_weights_for_other_action_bounds_are_refused(donor):
+    weights = donor.get_module().get_state()
+    with pytest.raises(ValueError, match="action bounds"):
+        donor.get_module().set_state(weights | {"agent.policy.high": weights["agent.policy.high"] + 1})
+
+
 def subclass_of(base, **members):
     return type("Mine", (base,), members)
 
