@@ -3,8 +3,10 @@
 Each function says why no public way exists. Ray is imported inside them, since importing it is slow.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 
 def usable_cpus() -> int:
@@ -31,6 +33,29 @@ def init_on_loopback(memory: int, **options: Any) -> None:
     # With no dashboard to show them, metrics and task events would only take time from training.
     quiet = {"enable_metrics_collection": False, "task_events_report_interval_ms": 0}
     ray.init(_memory=memory, _system_config=quiet, **options)
+
+
+@contextmanager
+def leaving_signals_alone() -> Iterator[None]:
+    """Ray's C++ code would take SIGTERM, and the variable that forbids it is read only at import."""
+    from ray._private import ray_constants
+
+    with patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True):
+        yield
+
+
+@contextmanager
+def workers_output_to(write: Callable[[str], None]) -> Iterator[None]:
+    """Ray's public choice is only between printing its workers' output in the driver and dropping it."""
+    from ray._private.ray_logging import global_worker_stdstream_dispatcher as dispatcher
+
+    def relay(batch: dict) -> None:
+        for line in batch["lines"]:
+            if not line.startswith((":actor_name:", ":task_name:", ":job_id:")):
+                write(f"({batch.get('pid')}) {line}")
+
+    with patch.object(dispatcher, "handlers", [("viac", relay)]):
+        yield
 
 
 def local_head_address() -> str:
