@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
 
 
 class BuiltIn(NamedTuple):
@@ -49,6 +49,12 @@ def is_users_code(name: object) -> bool:
 
 def _lower(value: Any) -> Any:
     return value.strip().lower() if isinstance(value, str) and not is_users_code(value) else value
+
+
+def _check_label(label: str) -> str:
+    if not (0 < len(label := " ".join(label.split())) <= 80 and label.isprintable()):
+        raise ValueError("should be 1 to 80 printable characters")
+    return label
 
 
 def _within(kind: type, **limits: float) -> tuple[Any, ...]:
@@ -209,12 +215,14 @@ OPERATORS: dict[str, type[OperatorSettings]] = {
 
 
 class Budget(Declared):
-    """How many runs of each setting, and how long. Changing these adds to a sweep."""
+    """How many runs of each setting, how long, and under what name. None of these is part of a run's id."""
 
     seeds: Seeds = 1
     """A count (10 means seeds 0 to 9), or a list of seeds."""
     steps: PositiveCount = 1_000_000
     """Environment steps for each run. Raising it continues finished runs."""
+    label: Annotated[str, AfterValidator(_check_label)] | None = None
+    """A variant's name in figures, tables and MLflow. Variants with one label are one method across tasks."""
 
 
 class Resources(Declared):

@@ -4,8 +4,8 @@ import json
 from collections import Counter
 
 from viac_ray.redact import redact
-from viac_ray.runs import short_groups
 from viac_ray.storage.files import Folder
+from viac_ray.storage.labels import group_names
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.sweep_folder import SweepFolder, sweep_names
 from viac_ray.tracking.destination import remembered_uri
@@ -35,7 +35,7 @@ def show_runs(sweep: SweepFolder, *, as_json: bool, all_runs: bool) -> None:
         runs = [each.record() for each in standings]
         return print(json.dumps({"name": name, "holder": held, "mlflow_lag": lag or None, "runs": runs}))
     lines = [["id", "run", "state", "step", "return", "attempts", ""]]
-    names = short_groups(each.run for each in standings)
+    names = group_names(sweep.last_launch(), [each.run for each in standings])
     for each in standings:
         run, commit = each.run, each.commit
         latest = "-" if commit.latest_return is None else f"{commit.latest_return:,.1f}"

@@ -17,14 +17,15 @@ from viac_ray.provenance.folders import explaining_shadows, folders_now, make_im
 from viac_ray.provenance.stored import StoredCode
 from viac_ray.provenance.user_code import Found, find_code, references
 from viac_ray.provenance.versions import current_versions, describe_changes
-from viac_ray.runs import Run, digest, resolve, value_of
+from viac_ray.runs import Run, digest, is_users_code, resolve, value_of
 from viac_ray.settings import SweepSettings
+from viac_ray.storage.labels import LABELS, labels_of
 from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder
 from viac_ray.sweep.plan.footprint import Footprint, footprint
 from viac_ray.sweep.plan.packing import Waiting
 from viac_ray.sweep.spec.file import read_document
-from viac_ray.sweep.spec.grid import expand, sweep_settings
+from viac_ray.sweep.spec.grid import runs_and_labels, sweep_settings
 from viac_ray.words import plural
 
 
@@ -37,7 +38,8 @@ def read_launch(
     options = sweep_settings(document).model_dump()
     make_importable(folders)
     with explaining_shadows(folders):
-        return Launch(expand(document, overridden), options, list(dict.fromkeys(folders)))
+        runs, labels = runs_and_labels(document, overridden)
+    return Launch(runs, options | ({LABELS: labels} if labels else {}), list(dict.fromkeys(folders)))
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Plan:
 
 def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) -> Plan:
     """Raises a UserError for whatever would make the launch fail or mislead."""
-    options = SweepSettings(**launch.options)
+    options = SweepSettings(**{name: value for name, value in launch.options.items() if name != LABELS})
     folders = folders_now(launch.paths, sweep.storage)
     make_importable(folders)
     stand_in = StoredCode(sweep, launch.code, launch.runs).stand_in()
@@ -81,7 +83,7 @@ def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) ->
     users = {tuple(references(run)): run for run in distinct}.values()
     now = {k: v for run in users for k, v in find_code(run, tasks[_task_key(run)], folders).items()}
     history = CodeHistory(sweep, previous.code, by_piece(now))
-    asked, launch = launch.runs, replace(launch, runs=history.with_revisions_settled(launch.runs))
+    asked, launch = launch.runs, _with_runs(launch, history.with_revisions_settled(launch.runs))
     standings = sweep.standings(launch.runs)
     _check_pruned(standings)
     history.commits |= {each.run.id: each.commit for each in standings}
@@ -98,6 +100,21 @@ def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) ->
     return Plan(sweep, launch, options, standings, tasks, code, list(dict.fromkeys(notes)))
 
 
+def _with_runs(launch: Launch, settled: list[Run]) -> Launch:
+    """The launch with its runs at their settled revisions, where they keep their labels."""
+    if not (labels := labels_of(launch)):
+        return replace(launch, runs=settled)
+
+    def unrevised(run: Run) -> str:
+        return digest(run.settings | {"revision": None})
+
+    asked = {run.id for run in launch.runs}
+    known = {unrevised(run): labels[run.id] for run in launch.runs if run.id in labels}
+    moved = [run for run in settled if run.id not in asked and unrevised(run) in known]
+    kept = {digest(run.settings): known[unrevised(run)] for run in moved} | launch.options[LABELS]
+    return replace(launch, runs=settled, options=launch.options | {LABELS: kept})
+
+
 def _task_key(run: Run) -> str:
     return json.dumps([value_of(run.settings, name) for name in ("env", "env_config", "max_episode_steps")])
 
@@ -111,7 +128,7 @@ def _check_operator_settings(runs: list[Run]) -> None:
     """`viac resume` brings stored settings, to which a trial would add any new default, and so a new id."""
     for run in runs:
         operator = run.settings["operator"]
-        now = resolve(run.settings)[0] if ":" in operator else run.settings
+        now = resolve(run.settings)[0] if is_users_code(operator) else run.settings
         if digest(now) != digest(run.settings):
             names = [
                 name

@@ -9,6 +9,7 @@ from typing import Any
 from viac_ray.cluster.hardware import Node
 from viac_ray.redact import redact
 from viac_ray.runs import Run, short_groups
+from viac_ray.storage.labels import group_names
 from viac_ray.sweep.plan.packing import form_packs, share_of
 from viac_ray.sweep.plan.plan import Plan
 from viac_ray.words import columns, count_states, plural, readable
@@ -53,7 +54,7 @@ class Preview:
         return {"name": self.plan.sweep.name, "runs": runs, "trials": trials, **sizes, "notes": self.notes}
 
     def __repr__(self) -> str:
-        runs, names = self.runs, short_groups(self.runs)
+        runs, names = self.runs, group_names(self.plan.launch)
         groups = Counter((names[run.id], run.steps) for run in runs)
         title = (
             f"Sweep {self.plan.sweep.name}: {plural(len(runs), 'run')} of {plural(len(groups), 'setting')}"
@@ -62,7 +63,8 @@ class Preview:
             [f"  {name}", plural(seeds, "seed"), f"{steps:,} steps"]
             for (name, steps), seeds in groups.items()
         ]
-        shared = [word for word in runs[0].group.split(" ") if word not in names[runs[0].id].split(" ")]
+        own = short_groups(runs)[runs[0].id].split(" ")
+        shared = [word for word in runs[0].group.split(" ") if word not in own]
         lines = [
             *[["All with", " ".join(shared)]] * bool(shared),
             ["Stored", count_states(each.state for each in self.plan.standings)],

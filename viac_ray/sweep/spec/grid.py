@@ -6,7 +6,16 @@ from itertools import product
 from typing import Any
 
 from viac_ray.errors import UserError
-from viac_ray.runs import Run, declared_names, resolve, unused_setting, validate
+from viac_ray.runs import (
+    Run,
+    declared_names,
+    describe,
+    digest,
+    is_users_code,
+    resolve,
+    unused_setting,
+    validate,
+)
 from viac_ray.settings import Budget, Resources, SweepSettings
 from viac_ray.storage.sweep_folder import check_name
 from viac_ray.sweep.spec.other_libraries import OUR_WAY
@@ -34,6 +43,13 @@ def sweep_settings(document: Mapping[str, Any]) -> SweepSettings:
 
 def expand(document: Mapping[str, Any], overridden: Collection[str] = ()) -> list[Run]:
     """The union of each variant's grid. An override may leave a setting of the file's unused."""
+    return runs_and_labels(document, overridden)[0]
+
+
+def runs_and_labels(
+    document: Mapping[str, Any], overridden: Collection[str] = ()
+) -> tuple[list[Run], dict[str, str]]:
+    """The runs of `expand`, and the label of each labelled setting, by the setting's digest."""
     base = {k: v for k, v in document.items() if k not in SweepSettings.model_fields and k != "variants"}
     variants = document.get("variants", [{}])
     if not (isinstance(variants, list) and variants and all(isinstance(each, dict) for each in variants)):
@@ -42,7 +58,7 @@ def expand(document: Mapping[str, Any], overridden: Collection[str] = ()) -> lis
     named = [name for layer in layers for name in layer.axes.get("operator", [])]
     if spaced := [name for name in named if isinstance(name, dict)]:
         raise UserError(f"`operator` is {spaced[0]}. Write my_module:MyOperator, with no space.")
-    operators = {name for name in named if isinstance(name, str) and ":" in name}
+    operators = {name for name in named if is_users_code(name)}
     known = declared_names(operators)
     for name in (name for layer in layers for name in layer.axes if name not in known):
         if name in SweepSettings.model_fields or name == "variants":
@@ -61,7 +77,8 @@ def expand(document: Mapping[str, Any], overridden: Collection[str] = ()) -> lis
         )
 
     runs: dict[str, Run] = {}
-    used_by_layer = [layer.add_runs(runs) for layer in layers]
+    labels: dict[str, str] = {}
+    used_by_layer = [layer.add_runs(runs, labels) for layer in layers]
     unused = set(base) - set().union(*used_by_layer)
     for variant, used in zip(variants, used_by_layer, strict=True):
         unused |= set(variant) - used
@@ -72,7 +89,7 @@ def expand(document: Mapping[str, Any], overridden: Collection[str] = ()) -> lis
         raise UserError(f"{unused_setting('gradient_steps', operators)} {hint}")
     if unused:
         raise unused_setting(min(unused), operators)
-    return list(runs.values())
+    return list(runs.values()), labels
 
 
 class _Layer:
@@ -91,10 +108,8 @@ class _Layer:
                 "`seed` is not a setting. Write `seeds: 10` for 0 to 9, or `seeds: [3]` for seed 3."
             )
         budget = validate(Budget, {key: given.pop(key) for key in Budget.model_fields if key in given})
-        self.steps, self.seeds = (
-            budget.steps,
-            budget.seeds if isinstance(budget.seeds, list) else range(budget.seeds),
-        )
+        self.steps, self.label = budget.steps, budget.label
+        self.seeds = budget.seeds if isinstance(budget.seeds, list) else range(budget.seeds)
         if isinstance(self.seeds, list) and len(set(self.seeds)) < len(self.seeds):
             raise UserError("`seeds` lists a seed twice. Keep one.")
         if "expectile" in given:
@@ -107,12 +122,16 @@ class _Layer:
         configs = self.axes.get("env_config", [{}])
         return self.size * len(repr(configs)) // len(configs)
 
-    def add_runs(self, runs: dict[str, Run]) -> set[str]:
-        """Returns the names that some run used."""
+    def add_runs(self, runs: dict[str, Run], labels: dict[str, str]) -> set[str]:
+        """Adds its runs and their labels, and returns the names of the settings that some run used."""
         used = set(Budget.model_fields)
         for values in product(*self.axes.values()):
             settings, names = resolve(dict(zip(self.axes, values, strict=True)))
             used |= names
+            if self.label and (other := labels.setdefault(digest(settings), self.label)) != self.label:
+                raise UserError(
+                    f"{describe(settings)} has two labels, {other!r} and {self.label!r}. Keep one."
+                )
             for seed in self.seeds:
                 run = Run(settings, seed, self.steps)
                 if run.id not in runs or (runs[run.id].steps or 0) < self.steps:

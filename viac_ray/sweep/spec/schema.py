@@ -95,8 +95,8 @@ def _declarations() -> Iterator[tuple[str, FieldInfo, str]]:
     for model in dict.fromkeys(OPERATORS.values()):
         users = ", ".join(f"`{operator}`" for operator in OPERATORS if OPERATORS[operator] is model)
         yield from ((name, field, users) for name, field in model.model_fields.items())
-    for whole in (Budget, SweepSettings):
-        yield from ((name, field, "the sweep") for name, field in whole.model_fields.items())
+    for whole, users in ((Budget, "the sweep, or a variant"), (SweepSettings, "the sweep")):
+        yield from ((name, field, users) for name, field in whole.model_fields.items())
 
 
 def _properties(model: type[BaseModel]) -> dict[str, Any]:

@@ -1,0 +1,59 @@
+"""The labels that a sweep file gives to its variants. A launch keeps them in its options."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from viac_ray.redact import redact, without_secrets
+from viac_ray.runs import SCOPES, Run, Settings, digest, secrets_mark, short_groups, value_of
+from viac_ray.storage.sweep_folder import Launch
+
+LABELS = "labels"  # This option maps the digest of a run's settings to its label.
+# These change what a return means, so runs that differ in them are never compared.
+TASK_SETTINGS = ("env", "env_config", "max_episode_steps")
+
+
+def labels_of(launch: Launch, runs: Iterable[Run] | None = None) -> dict[str, str]:
+    """By run id, the label of each run that has one, as it was written. `runs` default to the launch's."""
+    if not (labels := launch.options.get(LABELS)):
+        return {}
+    keys = {run.id: digest(run.settings) for run in (launch.runs if runs is None else runs)}
+    return {id: redact(labels[key]) for id, key in keys.items() if key in labels}
+
+
+def group_names(launch: Launch, runs: Sequence[Run] | None = None) -> dict[str, str]:
+    """As `short_groups`, but a run that has a label is named by its task and its method."""
+    runs = launch.runs if runs is None else runs
+    names, labels = short_groups(runs), labels_of(launch, runs)
+    settings = {run.id: run.settings for run in runs if run.id in labels}
+    varied = [
+        name for name in _differences([run.settings for run in runs if labels]) if name in TASK_SETTINGS
+    ]
+    for id, method in method_names(settings, labels).items():
+        mark = secrets_mark(settings[id]) if "env_config" in varied else ""
+        task = _words(without_secrets(settings[id]), [name for name in varied if name != "env"])
+        names[id] = " ".join(filter(None, [settings[id]["env"], *task, mark, method]))
+    return names
+
+
+def method_names(settings: Mapping[str, Settings], labels: Mapping[str, str]) -> dict[str, str]:
+    """By run id, its label, and the settings in which runs with that label differ on any one task.
+
+    A label thus joins settings across tasks, but never pools two settings on one task.
+    """
+    alike = defaultdict(list)
+    for id, label in labels.items():
+        alike[label, digest([settings[id].get(name) for name in TASK_SETTINGS])].append(settings[id])
+    varied: dict[str, set[str]] = defaultdict(set)
+    for (label, _), each in alike.items():
+        varied[label].update(_differences(each))
+    return {id: " ".join([label, *_words(settings[id], varied[label])]) for id, label in labels.items()}
+
+
+def _differences(settings: Sequence[Settings]) -> list[str]:
+    names = {name for each in settings for name in each}
+    return [name for name in names if any(each.get(name) != settings[0].get(name) for each in settings)]
+
+
+def _words(settings: Settings, names: Iterable[str]) -> list[str]:
+    values = {name: value_of(settings, name) if name in SCOPES else settings.get(name, ...) for name in names}
+    return [f"{name}={value}" for name, value in sorted(values.items()) if value is not ...]
