@@ -1,8 +1,6 @@
 """What each node must be able to do before it is given a trial. This runs on the node."""
 
-import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -13,8 +11,8 @@ from viac_ray.provenance.user_code import Fingerprint, changed_modules, find_cod
 from viac_ray.provenance.versions import version_problem
 from viac_ray.runs import Run, operator_settings
 from viac_ray.storage.files import Folder
-
-_STORAGE_FIX = "Pass as --storage a folder that is mounted at one path everywhere, or s3://BUCKET/PATH."
+from viac_ray.storage.marker import marker_file as marker_file
+from viac_ray.storage.marker import storage_problem
 
 
 @dataclass(frozen=True)
@@ -47,35 +45,6 @@ def problem_in(check: Callable[[], str | None]) -> str | None:
         return check()
     except (UserError, StorageError) as error:
         return str(error)
-
-
-@contextmanager
-def marker_file(storage: Folder, content: bytes = b"") -> Iterator[str]:
-    """The name of a new file in the storage. A machine that can read it shares that storage."""
-    name = f".preflight-{secrets.token_hex(8)}"
-    storage.write(name, content, overwrite=False)
-    try:
-        try:
-            storage.write(name, content, overwrite=False)
-        except FileExistsError:
-            pass
-        else:
-            raise UserError(
-                f"{storage} lets two writers create the same file, so they could corrupt a run. "
-                "Use an S3 server that honours If-None-Match, or a shared folder."
-            )
-        yield name
-    finally:
-        storage.delete(name)
-
-
-def storage_problem(storage: Folder, marker: str) -> str | None:
-    try:
-        storage.read(marker)
-    except FileNotFoundError:
-        return f"It cannot see the files in {storage}. {_STORAGE_FIX}"
-    with marker_file(storage):
-        return None
 
 
 def _code_problem(expected: Expected) -> str | None:
