@@ -1,8 +1,12 @@
 """`viac doctor --operator` must pass a sound operator, and name each kind of mistake."""
 
+from contextlib import nullcontext
+
 import pytest
 
-from viac_ray.training.operator_checks import check_operator
+from viac_ray.envs.make import load_task
+from viac_ray.runs import Run, resolve
+from viac_ray.training.operator_checks import check_operator, refuse_if_unsound
 
 
 def problems(name):
@@ -42,3 +46,21 @@ def test_a_mistake_is_named(operator, check, named):
 def test_an_operator_cannot_log_into_a_built_in_metric():
     with pytest.raises(ValueError, match="train/q_mean is a built-in"):
         problems("operators:TakesAName")
+
+
+@pytest.mark.parametrize(
+    ("operator", "packed", "refusal"),
+    [
+        ("Sound", True, None),
+        ("ReadsTensors", False, None),  # It is right on a CPU, and a GPU refuses it itself.
+        ("KeepsAnAxis", True, None),  # Its run fails with its own error.
+        ("MixesRuns", False, None),
+        ("MixesRuns", True, "packmates"),
+        ("CountsInPython", False, "after a resume"),
+        ("DrawsGlobally", False, "after a resume"),
+    ],
+)
+def test_a_launch_refuses_only_what_would_be_silently_wrong(operator, packed, refusal):
+    settings = resolve({"env": "walker-walk", "operator": f"operators:{operator}"})[0]
+    with pytest.raises(ValueError, match=refusal) if refusal else nullcontext():
+        assert refuse_if_unsound(Run(settings, 0), load_task(settings), packed=packed) is None

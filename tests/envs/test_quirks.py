@@ -144,6 +144,13 @@ def test_hidden_state_is_never_lost_in_silence_once_the_buffer_has_wrapped(at):
     assert "past `buffer_size`. Define get_carried_state" in pack.endings[0].fault.cause
 
 
+def test_a_task_that_has_changed_unseen_is_not_continued_even_between_episodes(monkeypatch):
+    first = pack_of(named("Tuned"))
+    first.advance(20)
+    monkeypatch.setenv("QUIRK_WIND", "0.01")
+    assert "does not repeat itself" in transplant(first, pack_of(named("Tuned")), [0]).endings[0].fault.cause
+
+
 def test_what_an_environment_carries_is_named_before_launch():
     assert "carries Tally.steps from one episode" in load_task(named("Tally")).notes[0]
 

@@ -239,6 +239,11 @@ class Served(Steady):
     place = property(lambda self: float(self.file.read_text()), lambda self, x: self.file.write_text(repr(x)))
 
 
+class Tuned(Steady):
+    def wind(self):
+        return float(os.environ.get("QUIRK_WIND", 0))
+
+
 class Impatient(Steady):
     def start(self):
         self.age = 0

@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+from viac_ray.metrics import BIAS
+
 NEGLIGIBLE_TAIL = 0.0015
 SMALLEST_NORMALIZER = 10.0
 
@@ -36,4 +38,4 @@ def bias_metrics(estimates: np.ndarray, returns: np.ndarray) -> dict[str, float]
         "q_mean": estimates.mean(),
         "return_mean": returns.mean(),
     }
-    return {f"bias/{name}": float(value) for name, value in metrics.items()}
+    return {BIAS + name: float(value) for name, value in metrics.items()}

@@ -38,7 +38,8 @@ class Episodes:
         # These serve to tell whether an environment has carried state that it does not offer.
         self._keeps_trail = task.may_hide_state
         self.trail = np.zeros((runs, task.time_limit * self._keeps_trail))  # The `marks` of each step.
-        self.previous = [self.actions[run, :0] for run in range(runs)]  # The actions of the episode before.
+        # This holds the actions and the trail of each run's episode before.
+        self.previous = [(self.actions[run, :0], np.empty(0)) for run in range(runs)]
         self._all = np.arange(runs)
         self.number = np.full(
             runs, -1
@@ -95,7 +96,8 @@ class Episodes:
     def next_episode(self, runs: np.ndarray) -> None:
         while runs.any():
             for run in np.flatnonzero(runs & self._keeps_trail).tolist():
-                self.previous[run] = self.actions[run, : self.age[run]].copy()
+                age = self.age[run]
+                self.previous[run] = self.actions[run, :age].copy(), self.trail[run, :age].copy()
             self.number += runs
             self.age[runs], self.reward[runs] = 0, 0
             again = self.reset(runs, self.number)

@@ -11,6 +11,7 @@ from viac_ray.envs.faults import Fault
 from viac_ray.envs.pool import Pool
 from viac_ray.envs.seeds import episode_seed
 from viac_ray.envs.slots import Order, Outcome, Slot
+from viac_ray.metrics import EVAL_PHYSICS_ERRORS, RETURN_MEAN, RETURN_STD
 
 
 @dataclass(frozen=True)
@@ -91,9 +92,9 @@ def evaluate(
     totals = np.sum(rewards, axis=0)[:, : agent.episodes]
 
     def metrics(run: int) -> dict[str, float]:
-        row = {"eval/return_mean": float(totals[run].mean()), "eval/return_std": float(totals[run].std())}
+        row = {RETURN_MEAN: float(totals[run].mean()), RETURN_STD: float(totals[run].std())}
         if physics_errors[run]:
-            row["eval/physics_errors"] = float(physics_errors[run])
+            row[EVAL_PHYSICS_ERRORS] = float(physics_errors[run])
         if (pairs := counted[:, run]).any():
             row |= bias_metrics(estimates[:, run][pairs], returns[:, run][pairs])
         return row

@@ -18,7 +18,7 @@ from gymnasium.envs.registration import EnvSpec
 from viac_ray.envs.seeds import seeded_for_building
 from viac_ray.errors import UserError, nearest
 from viac_ray.redact import remember_secrets
-from viac_ray.runs import Settings, value_of
+from viac_ray.runs import Settings, is_users_code, value_of
 
 # These keep all their state in the instance, and draw only from the seed of `reset`.
 _SELF_CONTAINED = ("gymnasium.envs.classic_control.", "gymnasium.envs.mujoco.")
@@ -45,7 +45,7 @@ class Recipe:
     @property
     def in_suite(self) -> bool:
         """Whether the name can only be one of dm_control's suite."""
-        return self.source is None and ":" not in self.name
+        return self.source is None and not is_users_code(self.name)
 
     @property
     def self_contained(self) -> bool:

@@ -34,7 +34,8 @@ def episode_state(episodes: Episodes, run: int) -> State:
         state["carried"] = _as_array(answer)
     else:
         state["imprint"] = _as_array(json.dumps(answer))
-        state |= {"previous": episodes.previous[run], "trail": episodes.trail[run, :age].copy()}
+        state["previous_actions"], state["previous_trail"] = episodes.previous[run]
+        state["trail"] = episodes.trail[run, :age].copy()
     return state
 
 
@@ -53,8 +54,9 @@ def resume(
         for name in COUNTERS:
             getattr(episodes, name)[run] = state[name]
         episodes.obs[run], episodes.actions[run, : episodes.age[run]] = state["obs"], state["actions"]
-        episodes.previous[run] = state.get("previous", state["actions"][:0])
+        episodes.previous[run] = state["actions"][:0], np.empty(0)
         if episodes.pool.task.may_hide_state and "trail" in state:
+            episodes.previous[run] = state["previous_actions"], state["previous_trail"]
             episodes.trail[run, : episodes.age[run]] = state["trail"]
     begun = episodes.live & (episodes.number >= 0)
     replay = _Replay(episodes, states, begun)
@@ -82,14 +84,15 @@ class _Replay:
             for run, fault in pool.call(Slot.give_state, given).items():
                 if fault:
                     episodes.end(run, "failed", fault)
-        # The episode before leaves behind the same harmless leftovers, such as a last action, as it did then.
-        self._play(
-            runs & [len(each) > 0 for each in episodes.previous], episodes.number - 1, episodes.previous
-        )
-        actions = [state["actions"] for state in states]
-        on_track, rewards, self.trail = self._play(runs, episodes.number, actions)
-        self.obs = episodes.board["obs"].copy()
-        self.arrived = on_track & (self.obs == episodes.obs).all(axis=1) & (rewards == episodes.reward)
+        # Replaying the episode before shows whether the task is still the same, even if none is in flight.
+        # It also leaves behind the same harmless leftovers, such as a last action, as it did then.
+        earlier, was = zip(*episodes.previous, strict=True)
+        *_, before = self._play(runs & [len(each) > 0 for each in earlier], episodes.number - 1, earlier)
+        on_track, rewards, trails = self._play(runs, episodes.number, [state["actions"] for state in states])
+        obs = episodes.board["obs"]
+        self.arrived = on_track & (obs == episodes.obs).all(axis=1) & (rewards == episodes.reward)
+        self.arrived &= [np.array_equal(one[-1:], other[-1:]) for one, other in zip(was, before, strict=True)]
+        self.traces = {run: np.concatenate([before[run], trails[run], obs[run]]) for run in self._runs}
 
     def suspects(self) -> dict[int, list[str]]:
         """The runs whose environment may have lost state, each with any attributes that show it."""
@@ -114,14 +117,15 @@ class _Replay:
     def differs_by_rounding(self, run: int) -> bool:
         """Another kind of CPU rounds differently, which shows as a tiny first difference that then grows."""
         state = self._states[run]
-        trail = state.get("trail", np.empty(0))
-        was, now = np.append(trail, state["obs"]), np.append(self.trail[run, : len(trail)], self.obs[run])
+        now = self.traces[run]
+        was = np.concatenate([state.get("previous_trail", []), state.get("trail", []), state["obs"]])
+        now = now[len(now) - len(was) :]  # Storage format 1 has no trails.
         first = np.flatnonzero(was != now)[:1]
         return np.allclose(was[first], now[first], _ROUNDING, _ROUNDING)
 
     def _play(
         self, runs: np.ndarray, numbers: np.ndarray, actions: Sequence[np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """Which runs' episodes are still going after all their actions, their rewards, and their trails."""
         episodes, board = self._episodes, self._episodes.board
         lengths = np.array([len(each) for each in actions]) * runs
@@ -136,7 +140,7 @@ class _Replay:
             rewards[moving] += board["reward"][moving]
             trail[moving, age] = episodes.marks()[moving]
             going &= ~moving | (board["outcome"] == Outcome.OK)
-        return going, rewards, trail
+        return going, rewards, [each[:length] for each, length in zip(trail, lengths, strict=True)]
 
 
 def _replay_history(episodes: Episodes, runs: np.ndarray, history: History) -> np.ndarray:
@@ -160,8 +164,9 @@ def _fail_unless_by_chance(
 ) -> None:
     episodes.pool.renew(suspects)
     second = _Replay(episodes, states, _mask(episodes, suspects) & episodes.live)
-    for run, names in suspects.items():
-        random = episodes.pool.task.habits.random or (first.obs[run] != second.obs[run]).any()
+    for run in second.traces:
+        names, random_already = suspects[run], episodes.pool.task.habits.random
+        random = random_already or not np.array_equal(first.traces[run], second.traces[run])
         if names or not (random or first.differs_by_rounding(run)):
             what = (
                 f"it carries {', '.join(names[:3])} between episodes"

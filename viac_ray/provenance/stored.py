@@ -20,7 +20,7 @@ from viac_ray.provenance.user_code import (
     reference_of,
     references,
 )
-from viac_ray.runs import Run, digest
+from viac_ray.runs import Run, digest, is_users_code
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.words import MB
 
@@ -82,7 +82,9 @@ class StoredCode:
         found = {each.key for each in self._entries if each.path(Path.cwd())}
         named = {each.key for each in self._entries if each.name == reference_of(each.key).partition(":")[0]}
         lost_module = any(locate(reference_of(key).partition(":")[0]) is None for key in named)
-        if lost_module or any(":" not in each.key and each.key not in found for each in self._entries):
+        if lost_module or any(
+            not is_users_code(each.key) and each.key not in found for each in self._entries
+        ):
             make_importable([folder := self._unpack()])
             return folder
         return None

@@ -15,7 +15,7 @@ from viac_ray.envs.faults import is_library
 from viac_ray.envs.processes.accesses import hash_of
 from viac_ray.envs.task import Task
 from viac_ray.provenance.data_files import OUTPUTS, READ_BY_PYTHON, named_files, strings_in
-from viac_ray.runs import Run, digest, value_of
+from viac_ray.runs import Run, digest, is_users_code, value_of
 
 # The hash of each module or file, by its name. None marks a file that the environment writes.
 Fingerprint = dict[str, str | None]
@@ -37,7 +37,9 @@ def env_keys(run: Run) -> list[str]:
 
 def _keys(run: Run, reference: str, config: str) -> list[str]:
     key = f"{value_of(run.settings, 'revision')}/{reference}"
-    return [key] * (":" in reference) + [key + _FILES + config] * bool(":" in reference or config)
+    return [key] * is_users_code(reference) + [key + _FILES + config] * (
+        is_users_code(reference) or bool(config)
+    )
 
 
 def reference_of(key: str) -> str:
@@ -90,7 +92,7 @@ def find_code(run: Run, task: Task, folders: Sequence[str]) -> dict[str, Found]:
 
 def base_of(reference: str, otherwise: Path) -> Path:
     """The folder from which the user's module is imported."""
-    spec = locate(reference.partition(":")[0].partition(".")[0]) if ":" in reference else None
+    spec = locate(reference.partition(":")[0].partition(".")[0]) if is_users_code(reference) else None
     place = spec and next(iter(spec.submodule_search_locations or [spec.origin or ""]))
     return Path(place).resolve().parent if place and not is_library(place) else otherwise.resolve()
 

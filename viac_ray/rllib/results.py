@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from viac_ray.metrics import BIAS, EPISODE_RETURN, EVAL, TRAIN
 from viac_ray.storage.run_folder import Row
 from viac_ray.training.pack import Pack
 
@@ -19,8 +20,8 @@ def training_result(pack: Pack, rows: Sequence[Row | None], first_step: int) -> 
     result: dict[str, Any] = {
         "num_env_steps_sampled_lifetime": pack.step,
         "timesteps_total": pack.step,
-        "env_runners": env_runners | {"episode_return_mean": means.get("train/episode_return", float("nan"))},
-        "learners": {"default_policy": _under("train/", means)},
+        "env_runners": env_runners | {"episode_return_mean": means.get(EPISODE_RETURN, float("nan"))},
+        "learners": {"default_policy": _under(TRAIN, means)},
         "runs": {str(run): _run_result(pack, run, row) for run, row in enumerate(rows)},
         "done": pack.finished and len(pack.endings) < len(rows),
     }
@@ -32,8 +33,8 @@ def training_result(pack: Pack, rows: Sequence[Row | None], first_step: int) -> 
 def evaluation_result(metrics: Sequence[dict[str, float]], step: int) -> dict[str, Any]:
     """The means over runs of one evaluation, which was made at `step`."""
     means = _means(metrics)
-    returns = {f"episode_{name}": value for name, value in _under("eval/", means).items()}
-    return {"step": step, "env_runners": returns, "bias": _under("bias/", means)}
+    returns = {f"episode_{name}": value for name, value in _under(EVAL, means).items()}
+    return {"step": step, "env_runners": returns, "bias": _under(BIAS, means)}
 
 
 def _run_result(pack: Pack, run: int, row: Row | None) -> dict[str, Any]:
