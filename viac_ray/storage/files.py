@@ -1,25 +1,26 @@
 """A folder of files, local or on S3, in which each write is atomic and each read is checked."""
 
-import errno
 import json
 import os
 import re
-import secrets
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from obstore.exceptions import AlreadyExistsError, BaseError, NotFoundError
-from obstore.store import LocalStore, S3Store
+from obstore.exceptions import BaseError
 
 from viac_ray.errors import StorageError, UserError
-from viac_ray.storage.s3 import open_bucket
+from viac_ray.storage.stores.disk import Disk, flush_to_disk
+from viac_ray.storage.stores.s3 import Bucket
+from viac_ray.storage.stores.store import Content, T
 
 FORMAT = 2
-_STORES: dict[str, LocalStore | S3Store] = {}
+Item = TypeVar("Item")
+_STORES: dict[str, Disk | Bucket] = {}
 _NOT_TEXT = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]")  # obstore cannot hold these in a path.
 
 
@@ -75,30 +76,41 @@ class Folder:
                 return bool(original.files() or original.folders())
         return False
 
-    def read(self, name: str) -> bytes:
-        """Raises FileNotFoundError if there is no such file."""
-        with self._access("read") as store:
-            return store.get(self._key(name)).bytes().to_bytes()
+    def expect_answers(self) -> None:
+        """Says that another process has reached this storage, so silence is an outage to wait out."""
+        self._store().known_to_answer = True
 
-    def write(self, name: str, data: bytes, *, overwrite: bool = True, flush: bool = True) -> None:
+    def hurrying(self, when: Callable[[], bool] = lambda: True) -> AbstractContextManager[None]:
+        """While `when()` holds, an outage fails this process's requests in this folder within seconds."""
+        return self._store().hurrying(self.path, when)
+
+    def map(self, access: Callable[[Item], T], items: Iterable[Item], at_once: int) -> list[T]:
+        """Calls `access`, which uses this folder, on several items at a time."""
+        with ThreadPoolExecutor(at_once) as pool:
+            try:
+                return list(pool.map(access, items))
+            except KeyboardInterrupt:
+                with self.hurrying():
+                    pool.shutdown(cancel_futures=True)
+                raise
+
+    def read(self, name: str, span: tuple[int, int] | None = None) -> bytes:
+        """The file, or its bytes in `span`. Raises FileNotFoundError if there is no such file."""
+        with self._access("read") as store:
+            return store.read(self._key(name), span)
+
+    def written_at(self, name: str) -> float:
+        """When the file was last written, in seconds by the storage's own clock."""
+        with self._access("read") as store:
+            return store.written_at(self._key(name))
+
+    def write(self, name: str, data: Content, *, overwrite: bool = True, flush: bool = True) -> None:
         """Without `overwrite`, exactly one of any racing writers wins; the rest get FileExistsError.
 
         With `flush`, a power cut cannot tear the file, nor take it once this has returned.
         """
         with self._access("write") as store:
-            if not (flush and self.is_local):  # S3 replies only once it has stored the file.
-                store.put(self._key(name), data, mode="overwrite" if overwrite else "create")
-                return
-            path, aside = Path(str(self), name), f"{name}.{secrets.token_hex(4)}.tmp"
-            # A new folder is itself an entry in its parent, and so on upwards.
-            folders = [path.parent] if path.parent.exists() else path.parents
-            store.put(self._key(aside), data)
-            try:
-                flush_to_disk([Path(str(self), aside)])
-                store.rename(self._key(aside), self._key(name), overwrite=overwrite)
-            finally:
-                Path(str(self), aside).unlink(missing_ok=True)
-            flush_to_disk(folders)
+            store.write(self._key(name), data, overwrite=overwrite, flush=flush)
 
     def flush(self, names: Iterable[str]) -> None:
         """Flushes files that were written without `flush`, and their folders up to this one."""
@@ -108,24 +120,30 @@ class Folder:
             with self._access("write"):
                 flush_to_disk(str(self) / each for each in [*files, *folders])
 
-    def delete(self, name: str) -> None:
-        try:
-            with self._access("delete") as store:
-                store.delete(self._key(name))
-        except FileNotFoundError:
-            pass
+    def delete(self, *names: str) -> None:
+        """A file that is not there counts as deleted."""
+        with self._access("delete") as store:
+            store.delete([self._key(name) for name in names])
 
     def files(self) -> list[str]:
-        return sorted(item["path"].rpartition("/")[2] for item in self._listing()["objects"])
+        with self._access("list") as store:
+            return sorted(store.listing(self.path)[0])
 
     def folders(self) -> list[str]:
-        return sorted(prefix.rstrip("/").rpartition("/")[2] for prefix in self._listing()["common_prefixes"])
+        with self._access("list") as store:
+            return sorted(store.listing(self.path)[1])
 
-    def write_record(self, name: str, record: object, *, overwrite: bool = True, flush: bool = True) -> None:
-        """Writes plain data, as JSON that carries its format version and checksum."""
+    def write_record(
+        self, name: str, record: object, *, overwrite: bool = True, flush: bool = True, slack: int = 0
+    ) -> None:
+        """Writes plain data, as JSON that carries its format version and checksum.
+
+        A mount that caches a file's size reads no further than that. So a record that is rewritten while
+        other hosts read it ends in `slack` spaces, into which it may grow.
+        """
         body = json.dumps(record)
         text = f'{{"format": {FORMAT}, "crc32": {zlib.crc32(body.encode())}, "record":\n{body}\n}}\n'
-        self.write(name, text.encode(), overwrite=overwrite, flush=flush)
+        self.write(name, text.encode() + b" " * slack, overwrite=overwrite, flush=flush)
 
     def read_record(self, name: str) -> Any:
         try:
@@ -158,46 +176,24 @@ class Folder:
         stems = (name.removesuffix(".json") for name in self.files())
         return sorted(int(stem) for stem in stems if stem.isdecimal())
 
-    def _listing(self) -> Any:
-        with self._access("list") as store:
-            return store.list_with_delimiter(self.path or None)
-
     def _key(self, name: str) -> str:
         return f"{self.path}/{name}".lstrip("/")
 
-    def _store(self) -> LocalStore | S3Store:
-        if self.root not in _STORES:
-            _STORES[self.root] = LocalStore() if self.is_local else open_bucket(self.root, self.path)
-        return _STORES[self.root]
+    def _store(self) -> Disk | Bucket:
+        return _STORES.get(self.root) or _STORES.setdefault(
+            self.root, Disk() if self.is_local else Bucket(self.root)
+        )
 
     @contextmanager
-    def _access(self, verb: str) -> Iterator[LocalStore | S3Store]:
+    def _access(self, verb: str) -> Iterator[Disk | Bucket]:
         try:
             yield self._store()
-        except (FileNotFoundError, NotFoundError) as error:
-            if verb in ("read", "delete"):
-                raise FileNotFoundError(str(error).splitlines()[0]) from None
-            raise StorageError(f"Cannot {verb} {self}: it is gone") from None
-        except AlreadyExistsError:
-            raise FileExistsError(str(self)) from None
+        except FileExistsError:
+            raise
         except (BaseError, OSError) as error:
-            raise StorageError(f"Cannot {verb} {self}: {str(error).splitlines()[0]}") from None
-
-
-def flush_to_disk(paths: Iterable[Path]) -> None:
-    """Waits until the disk holds these files' contents and these folders' entries."""
-    for path in paths:
-        try:
-            descriptor = os.open(path, os.O_RDONLY)
-        except (FileNotFoundError, PermissionError):  # It has been deleted, or is someone else's folder.
-            continue
-        try:
-            os.fsync(descriptor)
-        except OSError as error:
-            if error.errno != errno.EINVAL:  # Some network filesystems cannot flush a folder.
-                raise
-        finally:
-            os.close(descriptor)
+            if verb == "read" and isinstance(error, FileNotFoundError):
+                raise FileNotFoundError(str(error).splitlines()[0]) from None
+            raise StorageError(f"Cannot {verb} {self}: {self._store().explain(error)}") from None
 
 
 def numbered(number: int) -> str:

@@ -13,10 +13,11 @@ from pathlib import Path
 from types import TracebackType
 
 from viac_ray.errors import StorageError, UserError
-from viac_ray.storage.files import Folder, numbered
+from viac_ray.storage.files import Damaged, Folder, numbered
 
 EXPIRY_SECONDS = 30.0
 BEATS_PER_EXPIRY = 6
+_SLACK = 32  # A record's time and checksum vary in length by less than this.
 
 
 class Held(UserError):
@@ -60,6 +61,9 @@ class Holder:
 def latest_holder(folder: Folder) -> Holder | None:
     """Who took the lease last. A process that holds a folder does not hold a copy of it."""
     holder = next((Holder(**record) for _, record in folder.newest_records()), None)
+    # A listing can miss a record at the moment that a beat replaces it, but a read by name cannot.
+    with suppress(FileNotFoundError, Damaged):
+        holder = Holder(**folder.read_record(numbered(holder.number + 1 if holder else 1)))
     # On another host, the same path may name another disk.
     if holder and holder.folder and holder.host == socket.gethostname() and folder.is_copy_of(holder.folder):
         return replace(holder, released=True)
@@ -67,18 +71,46 @@ def latest_holder(folder: Folder) -> Holder | None:
 
 
 def live_holder(folder: Folder) -> Holder | None:
+    """Who holds the lease now, if anyone."""
     if (holder := latest_holder(folder)) is None:
         return None
     alive = holder.known_alive()
-    return holder if (time.time() - holder.beat < holder.expiry if alive is None else alive) else None
+    return holder if (_beats_on(folder, holder) if alive is None else alive) else None
+
+
+def next_sign(folder: Folder, holder: Holder, seconds: float) -> Holder | None:
+    """The lease's record once it has changed, or None after that many seconds. No clocks are compared."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        time.sleep(holder.expiry / 60)
+        if (seen := latest_holder(folder) or holder) != holder:
+            return seen
+    return None
+
+
+def _beats_on(folder: Folder, holder: Holder) -> bool:
+    """Whether a holder on another host has beaten lately. Our clock may say yes, but never no."""
+    if abs(time.time() - holder.beat) < holder.expiry:
+        return True
+    try:
+        folder.write("clock", b"", flush=False)  # The storage stamps this file and the beat by one clock.
+        return folder.written_at("clock") - folder.written_at(numbered(holder.number)) < holder.expiry
+    except (StorageError, FileNotFoundError):  # We may only read here.
+        seen = next_sign(folder, holder, 2 * holder.expiry / BEATS_PER_EXPIRY)
+        return bool(seen and not seen.released)
 
 
 def check_held(folder: Folder, number: int) -> None:
-    newest = max(folder.numbers(), default=0)
-    if newest < number:
-        raise StorageError(f"{folder} has vanished, or this machine cannot see it")
-    if newest > number:
-        raise Superseded(f"launch {newest} has taken over from launch {number}")
+    """Raises Superseded if the lease has passed on from this number, and StorageError if it has vanished."""
+    for pause in (0, 0.1, 0.4, 1.5):  # On a network, even a read by name can miss a record being replaced.
+        time.sleep(pause)
+        newest = max(folder.numbers(), default=0)
+        if newest > number:
+            raise Superseded(f"launch {newest} has taken over from launch {number}")
+        with suppress(FileNotFoundError):
+            if newest == number or folder.read(numbered(number)):
+                return
+    raise StorageError(f"{folder} has vanished, or this machine cannot see it")
 
 
 class Lease:
@@ -114,10 +146,10 @@ class Lease:
         self._lock = self._holder.lock_file.open("x")
         fcntl.flock(self._lock, fcntl.LOCK_EX)
         try:
-            self._folder.write_record(numbered(number), asdict(self._holder), overwrite=False)
-        except (FileExistsError, StorageError) as error:
+            self._folder.write_record(numbered(number), asdict(self._holder), overwrite=False, slack=_SLACK)
+        except BaseException as error:
             self._unlock()
-            if isinstance(error, StorageError):
+            if not isinstance(error, FileExistsError):
                 raise
             raise self._refusal(latest_holder(self._folder) or self._holder) from None
         self._renewer.start()
@@ -125,10 +157,11 @@ class Lease:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         self._done.set()
-        self._renewer.join()
-        # If the release cannot be written, the unlocked file is what tells this host that we are gone.
-        if self._write(released=True):
-            self._unlock()
+        with self._folder.hurrying():  # A lease that is not released expires.
+            self._renewer.join()
+            # If the release cannot be written, the unlocked file is what tells this host that we are gone.
+            if self._write(released=True):
+                self._unlock()
         self._lock.close()
 
     def _wait_until_free(self) -> None:
@@ -136,13 +169,9 @@ class Lease:
             return
         alive = holder.known_alive()
         if alive is None:
-            # Watching for a beat, rather than reading its time, needs no agreement between clocks.
             self._say(f"{self._what} was last held on {holder.host}; waiting up to {holder.expiry:.0f} s.")
-            deadline, seen = time.monotonic() + holder.expiry, holder
-            while seen == holder and time.monotonic() < deadline:
-                time.sleep(holder.expiry / 60)
-                seen = latest_holder(self._folder) or holder
-            alive, holder = seen != holder and not seen.released, seen
+            seen = next_sign(self._folder, holder, holder.expiry)
+            alive, holder = bool(seen and not seen.released), seen or holder
         if alive:
             raise self._refusal(holder)
 
@@ -157,7 +186,7 @@ class Lease:
         with suppress(StorageError, Superseded):
             check_held(self._folder, self._holder.number)
             renewed = replace(self._holder, beat=time.time(), released=released)
-            self._folder.write_record(numbered(renewed.number), asdict(renewed), flush=released)
+            self._folder.write_record(numbered(renewed.number), asdict(renewed), flush=released, slack=_SLACK)
             return True
         return False
 

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from viac_ray.errors import StorageError
 from viac_ray.storage.files import Damaged, numbered
 from viac_ray.storage.lease import Superseded
 from viac_ray.storage.run_folder import Arrays, Checkpoint, File, Row, RunFolder, Segment
@@ -90,16 +91,15 @@ class RunWriter:
         # The commit before stays readable, in case this one is damaged later.
         row_files = commit.row_files + self.commit.row_files
         self.commit, self._open_rows, self.number = commit, open_rows, self.number + 1
-        for number in numbers[:-2]:
-            self.run.commits.delete(numbered(number))
-        with suppress(Damaged):  # Without a checkpoint's list of segments, any file may be needed.
+        # Without a checkpoint's list of segments, any file may be needed. The next commit cleans up too.
+        with suppress(Damaged, StorageError):
+            self.run.commits.delete(*map(numbered, numbers[:-2]))
             self._delete_all_but(row_files + [f for each in commit.checkpoints for f in self.run.files(each)])
 
     def _delete_all_but(self, keep: list[File]) -> None:
-        for name in set(self._stored_files()) - {file["name"] for file in keep}:
-            # A newer attempt may have begun since our commit; its files carry a higher number.
-            if int(name.split("-")[1]) <= self.number:
-                self.run.folder.delete(name)
+        unused = set(self._stored_files()) - {file["name"] for file in keep}
+        # A newer attempt may have begun since our commit; its files carry a higher number.
+        self.run.folder.delete(*(name for name in unused if int(name.split("-")[1]) <= self.number))
 
     def _stored_files(self) -> Iterator[str]:
         for kind in _DATA_FOLDERS:

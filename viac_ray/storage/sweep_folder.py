@@ -2,22 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 from viac_ray.errors import UserError, nearest
 from viac_ray.redact import redact, without_secrets
 from viac_ray.runs import Run, short_groups
-from viac_ray.storage.files import Damaged, Folder, numbered
+from viac_ray.storage.files import Damaged, Folder, Item, numbered
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, RunFolder, State
+from viac_ray.storage.stores.store import T
 
 DEFAULT_STORAGE = "viac_runs"
 PARALLEL_REQUESTS = 32
-Item = TypeVar("Item")
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -169,8 +167,7 @@ class SweepFolder:
         """Reads or writes many runs. On S3, latency dominates, so requests overlap."""
         if self.folder.is_local:
             return [access(item) for item in items]
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            return list(pool.map(access, items))
+        return self.folder.map(access, items, PARALLEL_REQUESTS)
 
     def _latest(self, run: Run) -> Commit:
         """The run's newest commit, without the error or the return that a larger budget led to."""
@@ -184,11 +181,20 @@ class SweepFolder:
             within = [row for row in self.run(run).history()[1] if row["step"] <= run.steps][-1:]
         return replace(commit, latest_return=within[0]["metrics"].get("eval/return_mean") if within else None)
 
+    def listen_for_stop(self, launch: int) -> None:
+        """Makes the record that a request will replace, since NFS remembers that a file was absent."""
+        with suppress(FileExistsError):  # The request has come already.
+            (self.folder / "stop").write_record(numbered(launch), {"stop": False}, overwrite=False, slack=16)
+
     def request_stop(self, launch: int) -> None:
-        (self.folder / "stop").write_record(numbered(launch), {})
+        (self.folder / "stop").write_record(numbered(launch), {"stop": True})
 
     def stop_requested(self, launch: int) -> bool:
-        return launch in (self.folder / "stop").numbers()
+        """It costs one read, the cheapest of S3's requests."""
+        try:
+            return (self.folder / "stop").read_record(numbered(launch)).get("stop", True)
+        except (FileNotFoundError, Damaged):
+            return False
 
 
 def state_of(run: Run, commit: Commit, live_launch: int | None) -> State:

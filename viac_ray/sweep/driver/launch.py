@@ -45,7 +45,12 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str, display: Display) ->
         except Held as held:
             raise Held(f"{held} Wait for it, or run `viac stop {sweep.name}`.") from None
         driver = _Driver(plan, number, display)
-        with driver.log.file, display.launching(driver.stop, driver.log):
+        with (
+            driver.log.file,
+            display.launching(driver.stop, driver.log),
+            sweep.folder.hurrying(lambda: driver.stop.overdue),
+        ):
+            sweep.listen_for_stop(number)
             store_code(sweep, plan.code)
             sweep.save_launch(number, plan.launch)
             driver.read_standings()
@@ -57,7 +62,7 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str, display: Display) ->
                 # The lease goes first, so that MLflow is told of no run as running or waiting.
                 holding.close()
                 publisher.finish(hurry=lambda: driver.stop.requested, say=driver.say)
-                with suppress(StorageError, Superseded):
+                with suppress(StorageError, Superseded), sweep.folder.hurrying(lambda: driver.stop.requested):
                     check_held(sweep.lease, number)  # A write would bring back a folder that has vanished.
                     driver.log.store()
     if driver.stop.trouble:
@@ -154,15 +159,16 @@ class _Driver:
         sweep, next_store, next_line = self.plan.sweep, 0.0, time.monotonic() + LOG_PROGRESS_SECONDS / 2
         while wait([done], TICK_SECONDS).not_done:
             with self.stop.on_trouble():
-                check_held(sweep.lease, self._number)
                 if sweep.stop_requested(self._number):
                     self.stop.request("Stopping at the request of `viac stop`: every run is checkpointing.")
                 elif self.stop.requested:
+                    check_held(sweep.lease, self._number)
                     sweep.request_stop(self._number)
                 if (now := time.monotonic()) >= next_line:
                     self.log.write(f"{time.strftime('%X')} {progress.line()}")
                     next_line = now + LOG_PROGRESS_SECONDS
                 if now >= next_store:
+                    check_held(sweep.lease, self._number)
                     self.log.store()
                     uri, rows = self.plan.launch.tracking_uri, progress.committed_rows()
                     progress.footer = describe_lag(sweep, uri, rows, running=True)

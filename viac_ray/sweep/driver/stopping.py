@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from viac_ray.errors import StorageError, UserError
 from viac_ray.provenance.versions import VersionMismatch
-from viac_ray.storage.lease import Superseded, live_holder
+from viac_ray.storage.lease import Superseded, latest_holder, live_holder, next_sign
 from viac_ray.storage.sweep_folder import SweepFolder
 
 CHECKPOINT_SECONDS = 20.0  # After this, a trial is ended and falls back on its last checkpoint.
@@ -52,9 +52,13 @@ class Stop:
 
 def stop_from_outside(sweep: SweepFolder, say: Callable[[str], None]) -> bool:
     """Asks whoever is running the sweep to stop, and waits. Returns whether anyone was."""
-    if (holder := live_holder(sweep.lease)) is None:
+    holder = latest_holder(sweep.lease)
+    if holder is None or holder.known_alive() is False:
         return False
     sweep.request_stop(holder.number)
+    # A holder whose last beat is old may just have come through an outage, so it is given time for another.
+    if not (live_holder(sweep.lease) or next_sign(sweep.lease, holder, holder.expiry / 3)):
+        return False
     say(f"Asked process {holder.pid} on {holder.host} to checkpoint and stop.")
     deadline = time.monotonic() + WAIT_SECONDS
     while (now := live_holder(sweep.lease)) and now.number == holder.number:

@@ -2,13 +2,12 @@
 
 import socket
 import time
-from contextlib import suppress
 from typing import Any
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from viac_ray.agents.replay import Replay
-from viac_ray.errors import StorageError, UserError
+from viac_ray.errors import UserError
 from viac_ray.provenance.versions import VersionMismatch, current_versions, describe_changes, version_problem
 from viac_ray.redact import redact
 from viac_ray.storage.files import Damaged
@@ -30,6 +29,7 @@ class Checkpointer(RLlibCallback):
     def begin(self, pack: Pack) -> None:
         """Claims the pack's runs, and restores them from their checkpoints."""
         self.begun = True
+        self._sweep.folder.expect_answers()
         self._check_launch()
         if problem := version_problem(self._job.versions):
             raise VersionMismatch(f"Node {socket.gethostname()}: {problem.removesuffix('.')}")
@@ -48,7 +48,7 @@ class Checkpointer(RLlibCallback):
         pack: Pack = algorithm.pack
         for rows, new in zip(self._rows, algorithm.new_rows, strict=True):
             rows += new
-        self._check_launch()
+        self._check_driver()
         stopping = self._sweep.stop_requested(self._job.launch)
         due = (
             pack.finished or stopping or time.monotonic() - self._committed_at >= self._job.checkpoint_seconds
@@ -57,6 +57,8 @@ class Checkpointer(RLlibCallback):
             pack.end_diverged_runs()
         state: State = "finished" if pack.finished else "stopped" if stopping else "running"
         indices = [index for index in self._writers if due or index in pack.endings]
+        if indices:
+            self._check_launch()
         committed = dict(self._sweep.map(lambda index: self._commit(pack, index, state), indices))
         if due:
             self._committed_at = time.monotonic()
@@ -86,10 +88,13 @@ class Checkpointer(RLlibCallback):
 
     def _check_launch(self) -> None:
         check_held(self._sweep.lease, self._job.launch)
-        # Ray takes a few seconds to end the trials of a driver that was killed.
-        with suppress(StorageError):  # On NFS, a heartbeat can replace the record while we read it.
-            if (holder := latest_holder(self._sweep.lease)) and holder.known_alive() is False:
-                raise Superseded(f"launch {holder.number} has ended")
+        self._holder = latest_holder(self._sweep.lease)
+        self._check_driver()
+
+    def _check_driver(self) -> None:
+        """Ray takes a few seconds to end the trials of a killed driver. This asks nothing of storage."""
+        if self._holder and self._holder.known_alive() is False:
+            raise Superseded(f"launch {self._holder.number} has ended")
 
     def _claim(self, writer: RunWriter, device: str) -> None:
         commit, now = writer.commit, current_versions() | {"device": device}
