@@ -1,5 +1,8 @@
 import json
+import os
 import tempfile
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +18,8 @@ from viac_ray.storage.lease import Superseded
 from viac_ray.storage.run_folder import RunFolder
 from viac_ray.storage.run_writer import RunWriter
 
+STATES = st.sampled_from(["running", "stopped", "finished"])
+
 
 @pytest.fixture
 def run(tmp_path):
@@ -28,19 +33,23 @@ def replay_of(run, checkpoint):
 
 
 @given(
-    strides=st.lists(st.tuples(st.integers(1, 12), st.booleans()), min_size=1, max_size=8),
-    capacity=st.integers(1, 20),
+    strides=st.lists(st.tuples(st.integers(1, 12), st.booleans(), STATES), min_size=1, max_size=8),
+    capacity=st.integers(1, 40),
 )
 def test_any_series_of_commits_keeps_all_rows_two_whole_checkpoints_and_nothing_else(strides, capacity):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(run_writer, "ROWS_PER_FILE", 4)
         patch.setattr(run_writer, "SEGMENT_STEPS", 5)
+        patch.setattr(run_writer, "BLOCK_STEPS", 17)
+        patch.setattr(run_writer, "LOOSE_FILES", 1)
         run, step = RunFolder(Folder.at(folder)), 0
         writer = RunWriter(run)
-        for stride, new_attempt in strides:
+        for stride, new_attempt, state in strides:
             writer = RunWriter(run) if new_attempt else writer
             writer.record(
-                [row(each) for each in range(step, step + stride)], snapshot(step + stride, capacity)
+                [row(each) for each in range(step, step + stride)],
+                snapshot(step + stride, capacity),
+                state=state,
             )
             step += stride
         commit, rows = run.history()
@@ -63,6 +72,30 @@ def test_a_checkpoint_writes_only_the_new_transitions(run):
     writer.record(snapshot=snapshot(50_010))
     now, before = (run.files(checkpoint) for checkpoint in writer.commit.checkpoints)
     assert sum(len(run.read(file)) for file in now if file not in before) < 1000
+
+
+@pytest.mark.parametrize(("steps", "capacity"), [(3000, 100), (3000, 1000), (3000, 10**6), (2990, 10**6)])
+def test_a_finished_run_holds_few_files_and_no_checkpoint_grows_with_the_buffer(
+    run, tmp_path, monkeypatch, steps, capacity
+):
+    """A step here stands for a thousand."""
+    monkeypatch.setattr(run_writer, "BLOCK_STEPS", run_writer.BLOCK_STEPS // 1000)
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    writer, written = RunWriter(run), Counter()
+    for step in [*range(27, steps, 27), steps]:
+        now = snapshot(step, capacity)
+
+        def counted(start, stop, now=now):
+            written[now.step] += stop - start
+            return now.transitions(start, stop)
+
+        state = "finished" if step == steps else "running"
+        writer.record([row(step)], replace(now, transitions=counted), state=state)
+    assert sum(path.is_file() for path in tmp_path.rglob("*")) <= 25
+    assert max(written.values()) <= 250 + 27 and written.total() <= 2 * steps
+    for checkpoint in writer.commit.checkpoints:
+        assert replay_of(run, checkpoint)[-capacity:] == list(range(steps))[-capacity:]
+    assert writer.commit.has_finished(steps)
 
 
 def test_the_first_committed_row_for_a_step_stands(run):

@@ -3,7 +3,7 @@
 import json
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 import safetensors.numpy
@@ -29,10 +29,11 @@ class Row(TypedDict):
 class File(TypedDict):
     name: str
     crc32: int
+    span: NotRequired[list[int]]  # If it is only a piece of the named file, where its bytes begin and end.
 
 
 class Segment(File):
-    """The transitions of steps `start` to `stop`."""
+    """The transitions of steps `start` to `stop`, as safetensors. A file may hold several in a row."""
 
     start: int
     stop: int
@@ -126,7 +127,8 @@ class RunFolder:
 
     def read(self, file: File) -> bytes:
         try:
-            data = self.folder.read(file["name"])
+            span = file.get("span")
+            data = self.folder.read(file["name"], (span[0], span[1]) if span else None)
         except FileNotFoundError:
             raise Damaged(f"{self.folder}/{file['name']} is missing") from None
         if zlib.crc32(data) != file["crc32"]:

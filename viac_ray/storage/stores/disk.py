@@ -47,7 +47,7 @@ class Disk(Store):
     def write(self, key: str, content: Content, *, overwrite: bool, flush: bool) -> None:
         path, aside = Path("/", key), Path("/", f"{key}.{secrets.token_hex(4)}.tmp")
         # A new folder is itself an entry in its parent, and so on upwards.
-        folders = [path.parent] if os.path.isdir(path.parent) else path.parents  # noqa: PTH112
+        folders = [path.parent] if path.parent.is_dir() else path.parents
         try:
             self.patiently(key, lambda: self.put(aside, content))
             flush_to_disk([aside] if flush else [])

@@ -3,10 +3,11 @@
 import re
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from datetime import timedelta
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError
@@ -67,7 +68,7 @@ class Bucket(Store):
         mark = {"put": secrets.token_hex(8)}
 
         def request(client: S3Store) -> None:
-            data = iter(content()) if callable(content) else content
+            data = _whole_if_small(iter(content())) if callable(content) else content
             try:
                 client.put(
                     key,
@@ -144,3 +145,13 @@ class Bucket(Store):
             # These few tries spare a large file from starting over when one of its parts fails.
             retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=2)},
         )
+
+
+def _whole_if_small(pieces: Iterator[bytes]) -> bytes | Iterator[bytes]:
+    """obstore sends any iterator in parts, which takes three requests or more in place of one."""
+    begun, size = [], 0
+    for piece in pieces:
+        begun.append(piece)
+        if (size := size + len(piece)) > PART_BYTES:
+            return chain(begun, pieces)
+    return b"".join(begun)

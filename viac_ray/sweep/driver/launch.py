@@ -58,6 +58,9 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str, display: Display) ->
             try:
                 if driver.plan.waiting:
                     driver.train(cluster, publisher)
+            except KeyboardInterrupt:
+                driver.stop.request("Stopping.")  # What remains to be done then waits out no outage.
+                raise
             finally:
                 # The lease goes first, so that MLflow is told of no run as running or waiting.
                 holding.close()

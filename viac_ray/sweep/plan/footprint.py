@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from viac_ray.envs.make import Task
 from viac_ray.runs import Run, mark_of, operator_settings, typed_settings
 from viac_ray.settings import CountsActions
+from viac_ray.storage.run_writer import BLOCK_STEPS
 from viac_ray.words import MB
 
 TRIAL_BYTES = 900 * MB  # Python with torch, RLlib and dm_control.
@@ -34,8 +35,14 @@ def footprint(run: Run, task: Task) -> Footprint:
     activations = 4 * networks * (square_layers + 1) * width * settings.batch_size * _FLOAT
     actions = _COPIES_OF_AN_ACTION * _actions_per_state(run) * settings.batch_size * task.action_size * _FLOAT
     envs = (2 + settings.eval_episodes) * task.env_bytes
+    # A block's file is kept until the last of its steps has left the buffer.
+    kept = min(
+        settings.buffer_size + min(settings.buffer_size, BLOCK_STEPS), run.steps or settings.buffer_size
+    )
     # The guard holds two more copies of the state while it checks a graph.
-    return Footprint(replay + 3 * state + activations + actions, envs, replay + 2 * state)
+    return Footprint(
+        replay + 3 * state + activations + actions, envs, kept * task.transition_size * _FLOAT + 2 * state
+    )
 
 
 def _actions_per_state(run: Run) -> int:

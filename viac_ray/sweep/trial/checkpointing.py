@@ -13,11 +13,13 @@ from viac_ray.redact import redact
 from viac_ray.storage.files import Damaged
 from viac_ray.storage.lease import Superseded, check_held, latest_holder
 from viac_ray.storage.logs import LogWriter
-from viac_ray.storage.run_folder import Arrays, Checkpoint, Row, State
+from viac_ray.storage.run_folder import Arrays, Checkpoint, Row, RunFolder, Segment, State
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.sweep.trial.assignment import Assignment
 from viac_ray.sweep.trial.messages import Repack, RunProgress
 from viac_ray.training.pack import Pack
+
+PARALLEL_READS = 8  # Each holds one segment in memory.
 
 
 class Checkpointer(RLlibCallback):
@@ -116,7 +118,9 @@ class Checkpointer(RLlibCallback):
         states = []
         for index, writer in self._writers.items():
             try:
-                states.append(_load(writer, pack.engine.replay, index))
+                states.append(
+                    load_checkpoint(writer.run, writer.commit.checkpoints[0], pack.engine.replay, index)
+                )
             except Damaged as damage:
                 _fall_back(writer, damage)
         if len(states) < len(pack.runs):
@@ -124,16 +128,22 @@ class Checkpointer(RLlibCallback):
         pack.restore(self._writers[0].commit.step, states)
 
 
-def _load(writer: RunWriter, replay: Replay, index: int) -> Arrays:
+def load_checkpoint(run: RunFolder, checkpoint: Checkpoint, replay: Replay, index: int) -> Arrays:
     """Fills the run's replay and returns its state. A row left unfilled would be trained on, unnoticed."""
-    checkpoint = writer.commit.checkpoints[0]
-    filled = max(checkpoint["step"] - replay.capacity, 0)
-    for segment in writer.run.segments(checkpoint):
-        replay.write(index, segment["start"], writer.run.arrays(segment)["transitions"])
+    filled = oldest = max(checkpoint["step"] - replay.capacity, 0)
+    segments = run.segments(checkpoint)
+    for segment in segments:
         filled = segment["stop"] if segment["start"] <= filled <= segment["stop"] else filled
     if filled != checkpoint["step"]:
-        raise UserError(f"{writer.run.folder} has no replay from step {filled:,}. Was it pruned?")
-    return writer.run.arrays(checkpoint["state"])
+        raise UserError(f"{run.folder} has no replay from step {filled:,}. Was it pruned?")
+
+    def load(segment: Segment) -> None:
+        # Steps before the oldest share their rows with the newest, which may have been loaded already.
+        start = max(segment["start"], oldest)
+        replay.write(index, start, run.arrays(segment)["transitions"][start - segment["start"] :])
+
+    run.folder.map(load, segments, PARALLEL_READS)
+    return run.arrays(checkpoint["state"])
 
 
 def _fall_back(writer: RunWriter, damage: Damaged) -> None:
@@ -149,8 +159,8 @@ def _fall_back(writer: RunWriter, damage: Damaged) -> None:
 
 def _is_whole(writer: RunWriter, checkpoint: Checkpoint) -> bool:
     try:
-        for file in writer.run.files(checkpoint):
-            writer.run.read(file)
+        run = writer.run
+        run.folder.map(lambda file: len(run.read(file)), run.files(checkpoint), PARALLEL_READS)
     except Damaged:
         return False
     return True
