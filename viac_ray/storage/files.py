@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -72,8 +73,23 @@ class Folder:
             return False
         with suppress(StorageError, OSError):  # A folder that is out of reach is taken to have moved here.
             original = Folder.at(location)
-            if not (self.is_local and original.is_local and Path(location).samefile(str(self))):
-                return bool(original.files() or original.folders())
+            return bool(original.files() or original.folders()) and not self.is_also(original)
+        return False
+
+    def is_also(self, other: "Folder") -> bool:
+        """Whether the two name one folder, as they can through a link or two mounts."""
+        if not (self.is_local and other.is_local):
+            return self == other
+        with suppress(StorageError, OSError):  # One of them is missing, or we may not write here.
+            here, there = Path(str(self)).stat(), Path(str(other)).stat()
+            # Two disks hold two folders. But network and FUSE mounts, whose major number is 0, may be one.
+            if here.st_dev == there.st_dev or (os.major(here.st_dev) and os.major(there.st_dev)):
+                return os.path.samestat(here, there)
+            self.write(probe := f".probe-{secrets.token_hex(8)}", b"", flush=False)
+            try:
+                return Path(str(other), probe).exists()
+            finally:
+                self.delete(probe)
         return False
 
     def expect_answers(self) -> None:

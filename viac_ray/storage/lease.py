@@ -65,7 +65,8 @@ def latest_holder(folder: Folder) -> Holder | None:
     with suppress(FileNotFoundError, Damaged):
         holder = Holder(**folder.read_record(numbered(holder.number + 1 if holder else 1)))
     # On another host, the same path may name another disk.
-    if holder and holder.folder and holder.host == socket.gethostname() and folder.is_copy_of(holder.folder):
+    here = holder and not holder.released and holder.host == socket.gethostname()
+    if holder and here and holder.folder and folder.is_copy_of(holder.folder):
         return replace(holder, released=True)
     return holder
 
