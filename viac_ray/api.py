@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from viac_ray.report.build import Report
     from viac_ray.storage.export import Exported
+    from viac_ray.sweep.merging import Merged
     from viac_ray.sweep.plan.preview import Preview
 
 Location = str | os.PathLike[str]
@@ -142,6 +143,18 @@ class Sweep:
 
         if sync(self._stored, self.tracking_uri, self._display.say):
             publish_report(self._folder, self.tracking_uri, self._display.say)
+
+    def merge(self, source: Location, *, same_code: bool = False) -> "Merged":
+        """Brings in the runs that the storage `source` holds of a sweep of this name, and only reads there.
+
+        Of two copies of a run, the further one stays. Runs that other code of yours made are refused, unless
+        `same_code` says that the difference changes no result. `Sweep.open` then has both storages' runs.
+        """
+        from viac_ray.sweep.merging import merge_sweep
+
+        return merge_sweep(
+            SweepFolder.existing(self.name, source), self._folder, same_code, self._display.say
+        )
 
     def prune(self, *, confirm: Callable[[list[Run]], object] = lambda _: None) -> list[Run]:
         """Frees disk by dropping finished runs' replay, and returns those runs. They cannot be extended.

@@ -8,14 +8,14 @@ import typer
 from typer.core import TyperCommand
 
 import viac_ray
-from viac_ray.cli.commands import doctor, gpi, launching, results, tracking, watching
+from viac_ray.cli.commands import doctor, gpi, launching, merging, results, tracking, watching
 from viac_ray.errors import EXIT_REFUSED, EXIT_STOPPED, Interrupted, StorageError, UserError
 from viac_ray.redact import redact
 
 COMMANDS = (
     *(launching.init, launching.sweep, launching.resume, launching.stop),
     *(watching.status, watching.logs, tracking.ui, tracking.sync),
-    *(results.report, results.export, results.eval, results.prune),
+    *(results.report, results.export, results.eval, results.prune, merging.merge),
     *(doctor.doctor, gpi.gpi),
 )
 
