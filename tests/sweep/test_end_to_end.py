@@ -22,9 +22,9 @@ CUT_DOWN = ["steps=40", "seeds=1", "learning_starts=36", "eval_every=20", "hidde
 
 
 def write_examples(folder):
-    page = (ROOT / "docs/extending.md").read_text()
+    page = "".join((ROOT / f"docs/{name}.md").read_text() for name in ("extending", "environments"))
     examples = re.findall(r"```\w+\n# (\w+\.\w+)\n(.*?)```", page, re.DOTALL)
-    assert [name for name, _ in examples] == ["softmax.py", "slider.py", "mine.yaml"]
+    assert [name for name, _ in examples] == ["softmax.py", "mine.yaml", "slider.py"]
     for name, text in examples:
         (folder / name).write_text(text)
 
