@@ -71,7 +71,7 @@ def test_a_harmless_or_mendable_departure_gives_the_plain_numbers(name):
     assert load_task(named(name)).notes == []
 
 
-@pytest.mark.parametrize("source", ["python", "numpy", "torch", "space", "set"])
+@pytest.mark.parametrize("source", ["python", "numpy", "torch", "own", "legacy", "space", "set"])
 def test_global_generators_give_one_result_for_one_seed_alone_packed_or_resumed(source):
     settings = named("Drawing", source=source) | {"learning_starts": 60}
     alone = trained(settings)
@@ -79,6 +79,7 @@ def test_global_generators_give_one_result_for_one_seed_alone_packed_or_resumed(
     packed = trained(settings, 1, 0)
     returns = [[row.get("train/episode_return") for _, row in rows] for rows in (*packed, *alone)]
     assert returns[0] != returns[1] == returns[2]
+    assert source == "set" or alone[0][0][1]["eval/return_std"] > 0
     assert load_task(settings).notes == []
 
 
@@ -129,19 +130,37 @@ def test_instances_that_disturb_each_other_across_processes_train_only_one_at_a_
 
 
 @pytest.mark.parametrize(
-    ("on", "at"), [("instance", 20), ("instance", 25), ("instance", 45), ("class", 20), ("module", 20)]
+    ("on", "at"),
+    [
+        *(("instance", at) for at in (20, 25, 45)),
+        *((on, 20) for on in ("class", "module", "another module", "slots")),
+    ],
 )
-def test_hidden_state_comes_back_by_replaying_the_whole_run(on, at):
-    settings = named("Course", on=on) | {"eval_every": 10}
+def test_a_hidden_count_comes_back_exactly_even_past_the_buffer(on, at):
+    settings = named("Course", on=on) | {"buffer_size": 15}
     assert load_task(settings).habits.carried == ()
     assert resumed(settings, at)[1] == trained(settings)
 
 
-@pytest.mark.parametrize("at", [20, 25, 45])
-def test_hidden_state_is_never_lost_in_silence_once_the_buffer_has_wrapped(at):
-    pack, _ = resumed(named("Course"), at, buffer_size=15)
+@pytest.mark.parametrize(
+    ("name", "on", "at"), [("Course", "list", 45), ("Course", "iterator", 20), ("wrapped", "list", 25)]
+)
+def test_other_hidden_state_comes_back_by_replaying_the_whole_run_or_else_fails_it(name, on, at):
+    assert resumed(named(name, on=on), at)[1] == trained(named(name, on=on))
+    pack, _ = resumed(named(name, on=on), at, buffer_size=15)
     assert (pack.step, pack.endings[0].state) == (at, "failed")
     assert "past `buffer_size`. Define get_carried_state" in pack.endings[0].fault.cause
+
+
+def test_a_wrapper_that_offers_an_empty_state_vouches_for_all_that_it_wraps():
+    assert not resumed(named("wrapped", on="list", vouches=True), 25, buffer_size=15)[0].endings
+
+
+def test_a_simulators_own_caches_cost_an_episode_and_not_the_run():
+    settings = named("Caching") | {"eval_episodes": 0}
+    assert resumed(settings, 38)[1] == trained(settings)
+    pack, _ = resumed(settings, 38, buffer_size=15)
+    assert (pack.step, pack.episodes.restarts[0]) == (60, 1)
 
 
 def test_a_task_that_has_changed_unseen_is_not_continued_even_between_episodes(monkeypatch):
@@ -155,7 +174,9 @@ def test_what_an_environment_carries_is_named_before_launch():
     assert "carries Tally.steps from one episode" in load_task(named("Tally")).notes[0]
 
 
-@pytest.mark.parametrize("name", ["DeclaredCourse", "DeclaredCentred", "DeclaredTally", "Leftover"])
+@pytest.mark.parametrize(
+    "name", ["DeclaredCourse", "DeclaredCentred", "DeclaredTally", "Leftover", "Tally", "WarnsOnce"]
+)
 @pytest.mark.parametrize("at", [20, 45])
 def test_offered_state_and_leftovers_resume_exactly_past_the_buffer(name, at):
     assert resumed(named(name), at, buffer_size=15)[1] == trained(named(name), buffer_size=15)
@@ -183,7 +204,7 @@ def test_another_cpus_rounding_restarts_an_episode_and_another_task_fails_the_ru
     first, second = (pack_of(named("Steady")) for _ in range(2))
     first.advance(25)
     state = episode_state(first.episodes, 0)
-    state["trail"][2:] += error * 10.0 ** np.arange(3)
+    state["trail"] += error * 10.0 ** np.arange(5)
     state["obs"] += 1
     resume(second.episodes, [state], {}, None)
     assert (bool(second.episodes.restarts[0]), not second.endings) == (restarts, restarts)
@@ -196,10 +217,14 @@ def test_another_cpus_rounding_restarts_an_episode_and_another_task_fails_the_ru
 )
 def test_offered_state_comes_back_as_it_was(state):
     env = quirks.DeclaredTally()
-    env.get_carried_state = lambda: {"arrays": state, "scale": np.float32(0.1), "level": 3}
+    env.get_carried_state = lambda: {"arrays": state, "scale": np.float32(0.1), "level": {(1, 2): [3]}}
     env.set_carried_state = (got := {}).update
     give_state(env, offered_state(env))
-    assert (repr(got["scale"]), got["level"], got["arrays"].keys()) == ("np.float32(0.1)", 3, state.keys())
+    assert (repr(got["scale"]), got["level"], got["arrays"].keys()) == (
+        "np.float32(0.1)",
+        {(1, 2): [3]},
+        state.keys(),
+    )
     for name, array in state.items():
         np.testing.assert_array_equal(got["arrays"][name], array, strict=True)
 

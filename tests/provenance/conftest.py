@@ -115,4 +115,5 @@ def lab(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr("viac_ray.envs.processes.pinning._SOURCES", {})
+    monkeypatch.setattr("viac_ray.provenance.folders._ADDED", [])
     return Project(folder)

@@ -2,15 +2,20 @@
 
 import ctypes
 import fcntl
+import itertools
 import os
 import random
 import sys
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import toys
 from gymnasium.spaces import Box
+
+from viac_ray.envs.seeds import episode_seed
 
 
 class Steady(gym.Env):
@@ -87,10 +92,16 @@ class Drawing(Steady):
             "python": random.random,
             "numpy": np.random.rand,
             "torch": lambda: torch.rand(()).item(),
+            "own": lambda: self.generator.random(),
+            "legacy": lambda: self.np_random.rand(),
             "space": lambda: float(self.action_space.sample()[0]),
             "set": lambda: hash(next(iter({"north", "south", "east", "west"}))) % 7 / 7,
             "entropy": lambda: np.random.default_rng().random(),
         }[source]
+        self.generator, self.system = np.random.default_rng(), random.SystemRandom()
+        if source == "legacy":
+            self.np_random = np.random.RandomState()
+            self.reset = lambda **_: (setattr(self, "place", self.start()) or self.observe(), {})
         self.push = 0.1 + 0.1 * random.random() * np.random.rand() + (source == "torch" and self.draw() / 9)
 
     def start(self):
@@ -100,25 +111,39 @@ class Drawing(Steady):
         return 0.01 * self.draw()
 
 
+@dataclass(slots=True)
+class _Slotted:
+    count: int = 0
+
+
 class Course(Steady):
-    """It gets harder after its third episode, which it counts on itself, its class or its module."""
+    """It gets harder after its third episode, which it counts in one of many places."""
 
     count = 0
 
     def __init__(self, on="instance"):
-        self.on = on
+        self.on, self.slotted, self.counter, self.visits = on, _Slotted(), itertools.count(), []
 
     def step(self, action):
         self.age += 1
         if self.age == 10:  # A short tryout of a slow environment would never get here.
             if self.on == "module":
                 _WORLD["count"] = _WORLD.get("count", 0) + 1
+            elif self.on == "another module":
+                toys.COUNT += 1
+            elif self.on == "slots":
+                self.slotted.count += 1
+            elif self.on == "iterator":
+                next(self.counter)
+            elif self.on == "list":
+                self.visits.append(1)
             else:
                 (self if self.on == "instance" else Course).count += 1
         return super().step(action)
 
     def start(self):
-        self.age, self.push = 0, 0.2 if max(self.count, _WORLD.get("count", 0)) < 3 else 0.02
+        counts = self.count, _WORLD.get("count", 0), toys.COUNT, self.slotted.count, len(self.visits)
+        self.age, self.push = 0, 0.2 if max(*counts, int(repr(self.counter)[6:-1])) < 3 else 0.02
         return super().start()
 
 
@@ -239,6 +264,42 @@ class Served(Steady):
     place = property(lambda self: float(self.file.read_text()), lambda self, x: self.file.write_text(repr(x)))
 
 
+class WarnsOnce(Steady):
+    warned = False
+
+    def wind(self):
+        self.warned = self.warned or self.np_random_seed == episode_seed(0, "train", 0)
+        return 0.0
+
+
+class Caching(Steady):
+    """As in a native simulator, earlier episodes change a later step, and no attribute shows it."""
+
+    def start(self):
+        self.age, os.environ["QUIRK_CACHE"] = 0, os.environ.get("QUIRK_CACHE", "") + "."
+        return super().start()
+
+    def wind(self):
+        self.age += 1
+        return 0.01 * len(os.environ["QUIRK_CACHE"]) * (self.age == 7)
+
+
+class Declaring(gym.Wrapper):
+    state = {"unused": 0}  # noqa: RUF012
+
+    def get_carried_state(self):
+        return self.state
+
+    def set_carried_state(self, state):
+        pass
+
+
+def wrapped(on, vouches=False):
+    env = Declaring(Course(on))
+    env.state = {} if vouches else env.state
+    return env
+
+
 class Tuned(Steady):
     def wind(self):
         return float(os.environ.get("QUIRK_WIND", 0))
@@ -266,6 +327,6 @@ def _descendants(kind):
     return [kind, *(each for child in kind.__subclasses__() for each in _descendants(child))]
 
 
-for quirk in (*_descendants(Steady), normalized):
+for quirk in (*_descendants(Steady), normalized, wrapped):
     gym.register(f"{quirk.__name__}-v0", entry_point=quirk, max_episode_steps=10)
 gym.register("limited-v0", entry_point=limited)

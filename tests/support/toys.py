@@ -9,6 +9,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box
 
+COUNT = 0  # Another module's environment counts here.
+
 
 class Reach(gym.Env):
     """The reward is minus the distance from the action to a target that the observation shows."""

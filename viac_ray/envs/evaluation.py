@@ -110,7 +110,7 @@ def _prepare(pool: Pool, going: np.ndarray) -> dict[int, Fault]:
         pool.forget_episodes(list(owners))
     if not pool.task.offers_state:
         return {}
-    states = pool.call(Slot.carried_state, dict.fromkeys(owners.values(), ()))
-    given = {index: (states[run],) for index, run in owners.items() if isinstance(states[run], str)}
+    states = pool.call(Slot.carried_states, dict.fromkeys(owners.values(), ()))
+    given = {index: (states[run][-1],) for index, run in owners.items() if isinstance(states[run], list)}
     answers = {index: states[run] for index, run in owners.items()} | pool.call(Slot.give_state, given)
     return {index: answer for index, answer in answers.items() if isinstance(answer, Fault)}

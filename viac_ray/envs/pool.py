@@ -3,17 +3,18 @@
 import mmap
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from viac_ray.envs.carried import Imprint
+from viac_ray.envs.attributes import Imprint
 from viac_ray.envs.faults import Fault, Faulted
-from viac_ray.envs.processes.accesses import hash_of
+from viac_ray.envs.processes.accesses import Access, hash_of
 from viac_ray.envs.processes.serving import shared_slots
 from viac_ray.envs.processes.worker import Worker, WorkerLost, close_all
-from viac_ray.envs.slots import Outcome, Slot, Slots, board_type
+from viac_ray.envs.slots import Order, Outcome, Slot, Slots, board_type
 from viac_ray.envs.task import Task
 from viac_ray.errors import UserError
 
@@ -30,6 +31,8 @@ class Pool:
     def __init__(self, task: Task, size: int, workers: int = 0, *, first_here: bool = False) -> None:
         self.task = task
         self.files = dict(task.code.hashes)  # The user's files that the environments have used so far.
+        # Native code may read these at any reset, and Python would not see it.
+        self._unseen = {path for path in self.files if not path.endswith(".py")}
         # A file with no name cannot outlive its processes, however they end.
         self._memory = tempfile.TemporaryFile(dir="/dev/shm" if Path("/dev/shm").is_dir() else None)  # noqa: SIM115
         self._memory.truncate(size * board_type(task).itemsize)
@@ -60,6 +63,10 @@ class Pool:
                 faults[number], self.board["outcome"][number] = answer, Outcome.ERROR
             elif answer:
                 faults |= answer
+        if self._unseen and len(reset := np.flatnonzero(self._orders == Order.RESET)):
+            for fault in islice(filter(None, map(self._changed, self._unseen)), 1):
+                faults |= dict.fromkeys(reset.tolist(), fault)
+                self.board["outcome"][reset] = Outcome.ERROR
         self._orders[:] = 0
         return faults
 
@@ -125,10 +132,18 @@ class Pool:
 
     def _check_files(self, worker: Worker) -> None:
         accesses, worker.accesses = worker.accesses, {}
-        for path, written in accesses.items():
-            if path in self.task.code.sources:  # Only a traceback reads it, as the stored source runs.
-                continue
-            if written:
+        for path, access in accesses.items():
+            self._unseen.discard(path)
+            if access is Access.WRITTEN or (access is Access.FRESH and path not in self.files):
                 self.files[path] = None
-            elif (now := hash_of(path)) and self.files.setdefault(path, now) not in (now, None):
-                raise Faulted(Fault(f"{path} has changed since the sweep was launched"))
+            # Only a traceback reads a module whose stored source runs.
+            elif path not in self.task.code.sources and (now := hash_of(path)):
+                self.files.setdefault(path, now)
+                if fault := self._changed(path):
+                    raise Faulted(fault)
+
+    def _changed(self, path: str) -> Fault | None:
+        """A folder's list of names is left to the next launch, as another run may be writing there."""
+        if self.files[path] not in (None, hash_of(path)) and not Path(path).is_dir():
+            return Fault(f"{path} has changed since the sweep was launched")
+        return None

@@ -5,10 +5,12 @@ No simulator's state is stored. An environment is reset with its episode's seed,
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from viac_ray.envs.carried import METHODS, differences
+from viac_ray.envs.attributes import Imprint, differences
+from viac_ray.envs.carried import METHODS
 from viac_ray.envs.episodes import COUNTERS, Ending, Episodes
 from viac_ray.envs.faults import Fault
 from viac_ray.envs.slots import Order, Outcome, Slot
@@ -16,7 +18,7 @@ from viac_ray.envs.slots import Order, Outcome, Slot
 State = dict[str, np.ndarray]
 # It yields every step's transitions so far, each `[run, transition]`.
 History = Callable[[], Iterable[np.ndarray]]
-_ROUNDING = 1e-4
+_ROUNDING = 1e-3
 
 
 def episode_state(episodes: Episodes, run: int) -> State:
@@ -25,29 +27,33 @@ def episode_state(episodes: Episodes, run: int) -> State:
     state |= {"obs": episodes.obs[run].copy(), "actions": episodes.actions[run, :age].copy()}
     if not (task.isolated and episodes.live[run] and episodes.number[run] >= 0):
         return state
-    [answer] = episodes.pool.call(
-        Slot.carried_state if task.offers_state else Slot.imprint, {run: ()}
-    ).values()
+    answer = episodes.pool.call(_beyond_the_episode, {run: ()})[run]
     if isinstance(answer, Fault):
         episodes.end(run, "failed", answer)
-    elif task.offers_state:
-        state["carried"] = _as_array(answer)
-    else:
-        state["imprint"] = _as_array(json.dumps(answer))
+        return state
+    if task.offers_state:
+        state["previous_carried"], state["carried"] = map(_as_array, answer[0])
+    if task.may_hide_state:
         state["previous_actions"], state["previous_trail"] = episodes.previous[run]
-        state["trail"] = episodes.trail[run, :age].copy()
+        state |= {"imprint": _as_array(json.dumps(answer[1])), "trail": episodes.trail[run, :age].copy()}
     return state
+
+
+def _beyond_the_episode(slot: Slot) -> tuple[list[str], Imprint]:
+    return slot.carried_states(), slot.imprint()
 
 
 def resume(
     episodes: Episodes, states: Sequence[State], endings: Mapping[int, Ending], history: History | None
 ) -> None:
-    """A run whose environment does not come back to where it was fails, unless chance is all that differs.
+    """Tries ever costlier ways to bring each environment back: a replay, an aimed one, and the whole run's.
 
-    Then its episode is restarted, and counted. `history` is None once the replay has dropped its first steps.
+    If none does, the run fails, unless chance may be all that differs. Then its episode is restarted, and
+    counted. `history` is None once the replay buffer has dropped the run's first steps.
     """
+    task = episodes.pool.task
     episodes.endings = dict(endings)
-    if episodes.pool.task.isolated:
+    if task.isolated:
         episodes.pool.renew(range(len(states)))
     for run, state in enumerate(states):
         episodes.live[run] = run not in endings
@@ -55,79 +61,119 @@ def resume(
             getattr(episodes, name)[run] = state[name]
         episodes.obs[run], episodes.actions[run, : episodes.age[run]] = state["obs"], state["actions"]
         episodes.previous[run] = state["actions"][:0], np.empty(0)
-        if episodes.pool.task.may_hide_state and "trail" in state:
+        if task.may_hide_state and "trail" in state:
             episodes.previous[run] = state["previous_actions"], state["previous_trail"]
             episodes.trail[run, : episodes.age[run]] = state["trail"]
-    begun = episodes.live & (episodes.number >= 0)
-    replay = _Replay(episodes, states, begun)
-    astray = begun & ~replay.arrived
-    if suspects := replay.suspects():
-        if history and not episodes.pool.task.habits.random:
-            recovered = _replay_history(episodes, _mask(episodes, suspects), history)
-            astray &= ~recovered
-            suspects = {run: names for run, names in suspects.items() if not recovered[run]}
-        _fail_unless_by_chance(episodes, states, replay, suspects, history is not None)
-    episodes.restarts += astray & episodes.live
-    episodes.next_episode(astray & episodes.live)
+    plain = _Replay(episodes, states, np.flatnonzero(episodes.live & (episodes.number >= 0)).tolist())
+    astray = plain.astray
+    if task.isolated and astray:
+        aimed = _Replay(episodes, states, astray, plain)
+        astray = aimed.astray
+        if history and astray and not task.habits.random:
+            recovered = _replay_history(episodes, _mask(episodes, astray), history)
+            astray = [run for run in astray if not recovered[run]]
+        again = _Replay(episodes, states, astray, plain)
+        for run in again.astray:
+            random = task.habits.random or not np.array_equal(aimed.traces[run], again.traces[run])
+            if again.lost[run] or not (random or task.all_declared or again.begins_alike(run)):
+                episodes.end(run, "failed", _cannot_resume(again.lost[run], history is not None))
+    restarting = _mask(episodes, astray) & episodes.live
+    episodes.restarts += restarting
+    episodes.next_episode(restarting)
 
 
 class _Replay:
-    """One attempt, on new environments, to replay each run's episode in flight."""
+    """One attempt, on new environments, to replay the last two episodes of some runs.
 
-    def __init__(self, episodes: Episodes, states: Sequence[State], runs: np.ndarray) -> None:
-        self._episodes, self._states, self._runs = episodes, states, np.flatnonzero(runs).tolist()
-        pool = episodes.pool
-        if pool.task.offers_state:
-            given = {
-                run: (_as_text(states[run]["carried"]),) for run in self._runs if "carried" in states[run]
-            }
-            for run, fault in pool.call(Slot.give_state, given).items():
-                if fault:
-                    episodes.end(run, "failed", fault)
+    Given an `earlier` attempt, it first sets the counts and flags in which that one missed the checkpoint.
+    """
+
+    def __init__(
+        self, episodes: Episodes, states: Sequence[State], runs: list[int], earlier: "_Replay | None" = None
+    ) -> None:
+        self._episodes, self._states, self._runs = episodes, states, runs
+        self._wanted = {
+            run: json.loads(_as_text(states[run]["imprint"])) for run in runs if "imprint" in states[run]
+        }
+        if earlier:
+            episodes.pool.renew(runs)
+            self._call(
+                Slot.aim_at, {run: (each, earlier.reached.get(run, {})) for run, each in self._wanted.items()}
+            )
         # Replaying the episode before shows whether the task is still the same, even if none is in flight.
         # It also leaves behind the same harmless leftovers, such as a last action, as it did then.
-        earlier, was = zip(*episodes.previous, strict=True)
-        *_, before = self._play(runs & [len(each) > 0 for each in earlier], episodes.number - 1, earlier)
-        on_track, rewards, trails = self._play(runs, episodes.number, [state["actions"] for state in states])
+        actions, was = zip(*episodes.previous, strict=True)
+        having = [run for run in runs if len(actions[run])]
+        *_, before = self._play(having, "previous_carried", episodes.number - 1, actions)
+        going, rewards, trails = self._play(
+            runs, "carried", episodes.number, [each["actions"] for each in states]
+        )
         obs = episodes.board["obs"]
-        self.arrived = on_track & (obs == episodes.obs).all(axis=1) & (rewards == episodes.reward)
-        self.arrived &= [np.array_equal(one[-1:], other[-1:]) for one, other in zip(was, before, strict=True)]
-        self.traces = {run: np.concatenate([before[run], trails[run], obs[run]]) for run in self._runs}
+        arrived = going & (obs == episodes.obs).all(axis=1) & (rewards == episodes.reward)
+        arrived &= [np.array_equal(one[-1:], other[-1:]) for one, other in zip(was, before, strict=True)]
+        self._trails = {run: (before[run], trails[run]) for run in runs}
+        self.traces = {run: np.concatenate([before[run], trails[run], obs[run]]) for run in runs}
+        answers = (
+            self._call(_beyond_the_episode, dict.fromkeys(runs, ())) if episodes.pool.task.isolated else {}
+        )
+        self.reached: dict[int, Imprint] = {run: answer[1] for run, answer in answers.items()}
+        # These name, for each run, the state that the environment had and now lacks.
+        self.lost = {
+            run: self._lost(run, offered, reached, arrived[run])
+            for run, (offered, reached) in answers.items()
+        }
+        self.astray = [run for run in runs if episodes.live[run] and (self.lost.get(run) or not arrived[run])]
 
-    def suspects(self) -> dict[int, list[str]]:
-        """The runs whose environment may have lost state, each with any attributes that show it."""
-        pool, states = self._episodes.pool, self._states
-        runs = [run for run in self._runs if self._episodes.live[run]]
-        if pool.task.offers_state:  # The methods may have been added since the checkpoint.
-            offered = pool.call(Slot.carried_state, {run: () for run in runs if "carried" not in states[run]})
-            return {run: ["the state that it now offers"] for run, state in offered.items() if state}
-        if not pool.task.isolated:
-            return {}
-        found = {}
-        for run, imprint in pool.call(Slot.imprint, dict.fromkeys(runs, ())).items():
-            names = list(pool.task.habits.carried)
-            if self.arrived[run] and "imprint" in states[run] and not isinstance(imprint, Fault):
-                names = differences(json.loads(_as_text(states[run]["imprint"])), imprint)
-                # The checkpoint's own list of volatile attributes came from another tryout.
-                names = [name for name in names if name not in pool.task.habits.volatile]
-            if names or not self.arrived[run]:
-                found[run] = names
-        return found
-
-    def differs_by_rounding(self, run: int) -> bool:
-        """Another kind of CPU rounds differently, which shows as a tiny first difference that then grows."""
+    def begins_alike(self, run: int) -> bool:
+        """Another task differs from the first step on. Rounding and a simulator's caches show later."""
         state = self._states[run]
-        now = self.traces[run]
-        was = np.concatenate([state.get("previous_trail", []), state.get("trail", []), state["obs"]])
-        now = now[len(now) - len(was) :]  # Storage format 1 has no trails.
-        first = np.flatnonzero(was != now)[:1]
-        return np.allclose(was[first], now[first], _ROUNDING, _ROUNDING)
+        stored: list[Any] = [state.get(name, []) for name in ("previous_trail", "trail")]
+        pairs = zip(stored, self._trails[run], strict=True)
+        firsts = [(was[0], now[0]) for was, now in pairs if len(was) and len(now)]
+        return all(np.isclose(*pair, _ROUNDING, _ROUNDING) for pair in firsts[-1:])
+
+    def _lost(self, run: int, offered: list[str], reached: Imprint, arrived: bool) -> list[str]:
+        task = self._episodes.pool.task
+        if offered[-1] and "carried" not in self._states[run]:  # The methods were added since the checkpoint.
+            return ["the state that it now offers"]
+        if not task.may_hide_state:
+            return []
+        if (wanted := self._wanted.get(run)) is None:  # Storage format 1 has no imprint.
+            return list(task.habits.carried)
+        # After another trajectory, most attributes differ by chance. Counts, and known carriers, do not.
+        return [
+            name
+            for name in differences(wanted, reached)
+            if name not in task.habits.volatile
+            and (
+                arrived
+                or name in task.habits.carried
+                or (type(wanted.get(name)) is int and not task.habits.random)
+            )
+        ]
+
+    def _call(self, method: Callable[..., Any], arguments: dict[int, tuple]) -> dict[int, Any]:
+        """Ends the runs whose environment faults, and returns the others' answers."""
+        episodes = self._episodes
+        answers = episodes.pool.call(
+            method, {run: each for run, each in arguments.items() if episodes.live[run]}
+        )
+        for run, answer in answers.items():
+            if isinstance(answer, Fault):
+                episodes.end(run, "failed", answer)
+        return {run: answer for run, answer in answers.items() if episodes.live[run]}
 
     def _play(
-        self, runs: np.ndarray, numbers: np.ndarray, actions: Sequence[np.ndarray]
+        self, indices: list[int], carried: str, numbers: np.ndarray, actions: Sequence[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         """Which runs' episodes are still going after all their actions, their rewards, and their trails."""
-        episodes, board = self._episodes, self._episodes.board
+        episodes, board, states = self._episodes, self._episodes.board, self._states
+        if episodes.pool.task.offers_state:
+            self._call(
+                Slot.give_state,
+                {run: (_as_text(states[run][carried]),) for run in indices if carried in states[run]},
+            )
+        runs = _mask(episodes, indices)
         lengths = np.array([len(each) for each in actions]) * runs
         going = runs & ~episodes.reset(runs & episodes.live, numbers)
         rewards, trail = np.zeros(len(runs)), np.zeros((len(runs), lengths.max()))
@@ -159,26 +205,13 @@ def _replay_history(episodes: Episodes, runs: np.ndarray, history: History) -> n
     return again.live & (again.obs == episodes.obs).all(axis=1)
 
 
-def _fail_unless_by_chance(
-    episodes: Episodes, states: Sequence[State], first: _Replay, suspects: dict[int, list[str]], whole: bool
-) -> None:
-    episodes.pool.renew(suspects)
-    second = _Replay(episodes, states, _mask(episodes, suspects) & episodes.live)
-    for run in second.traces:
-        names, random_already = suspects[run], episodes.pool.task.habits.random
-        random = random_already or not np.array_equal(first.traces[run], second.traces[run])
-        if names or not (random or first.differs_by_rounding(run)):
-            what = (
-                f"it carries {', '.join(names[:3])} between episodes"
-                if names
-                else "it does not repeat itself"
-            )
-            why = "replaying the run does not bring that back" if whole else "the run is past `buffer_size`"
-            cause = (
-                f"the environment cannot be put back where it was: {what}, and {why}. Define {METHODS}, and "
-                "raise `revision`. If nothing that it keeps shapes the task, return {} and pass --same-code"
-            )
-            episodes.end(run, "failed", Fault(cause))
+def _cannot_resume(lost: list[str], had_history: bool) -> Fault:
+    what = f"it carries {', '.join(lost[:3])} between episodes" if lost else "it does not repeat itself"
+    why = "replaying the run does not bring that back" if had_history else "the run is past `buffer_size`"
+    return Fault(
+        f"the environment cannot be put back where it was: {what}, and {why}. Define {METHODS}, and "
+        "raise `revision`. If nothing that it keeps shapes the task, return {} and pass --same-code"
+    )
 
 
 def _mask(episodes: Episodes, runs: Iterable[int]) -> np.ndarray:

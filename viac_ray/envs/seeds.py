@@ -2,9 +2,10 @@
 
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -49,11 +50,18 @@ def seeded_for_building() -> Iterator[None]:
             torch.set_rng_state(torchs)
 
 
-def seed_generators(env: gym.Env, seed: int) -> None:
-    """Seeds all that an environment may draw from, even if its `reset` ignores the seed that it is given."""
+def seed_generators(env: gym.Env, own: Mapping[str, Sequence[Any]], seed: int) -> None:
+    """Seeds all that an environment may draw from, its `own` generators too, even if it ignores its seed."""
     seed_globals(seed)
     inner = env.unwrapped
-    if type(inner).np_random is gym.Env.np_random:
+    for name, generators in own.items():
+        for index, generator in enumerate(generators):
+            if isinstance(generator, np.random.Generator):
+                bits = generator.bit_generator
+                bits.state = type(bits)(episode_seed(seed, name, index)).state
+            else:
+                generator.seed(episode_seed(seed, name, index))
+    if type(inner).np_random is gym.Env.np_random and isinstance(inner.np_random, np.random.Generator):
         inner.np_random = np.random.default_rng(seed)  # This is what `gym.Env.reset` does with a seed.
     for name in ("action_space", "observation_space"):
         for space in {id(each): each for each in (getattr(env, name), getattr(inner, name, None))}.values():

@@ -8,12 +8,14 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple, flatten
 
-from viac_ray.envs.carried import Imprint, differences, give_state, imprint, offered_state
+from viac_ray.envs.attributes import Attributes, Imprint
+from viac_ray.envs.carried import give_state, offered_state
 from viac_ray.envs.faults import Fault, is_physics_error
 from viac_ray.envs.seeds import seed_generators
 from viac_ray.envs.task import Task
 from viac_ray.errors import UserError
 
+OBSERVATION = "its simulator's state"  # An imprint has the observation under this name.
 INTERFACE = (
     "In Gymnasium's interface, reset(*, seed=None, options=None) returns (observation, info), "
     "and step(action) returns (observation, reward, terminated, truncated, info)"
@@ -84,23 +86,22 @@ class Slot:
     """An environment and its row of the board."""
 
     def __init__(self, task: Task, row: np.ndarray, env: gym.Env | None = None) -> None:
-        self._isolated = task.isolated
         self.env = env = task.recipe.make(sky=False) if env is None else env
-        self._task, self._age, self._carried = task, 0, ""
+        self._task, self._age, self._carried = task, 0, ["", ""]
         self._seed, self._reward, self._obs = row["seed"], row["reward"], row["obs"][0]
         self._space: Any = env.action_space
         self._action = row["action"][0].reshape(self._space.shape)
         # MuJoCo clamps the suite's actions itself, and a change in their last bit would change results.
         self._clips = not task.recipe.in_suite
         self._parts = flattener(env.observation_space)
-        self._as_built = imprint(env) if task.may_hide_state else {}
+        self._attributes = Attributes(env) if task.isolated else None
 
     def reset(self) -> int:
         seed = self._seed.item()
         if self._task.offers_state:
-            self._carried = offered_state(self.env)
-        if self._isolated:
-            seed_generators(self.env, seed)
+            self._carried = [self._carried[-1], offered_state(self.env)]
+        if self._attributes:
+            seed_generators(self.env, self._attributes.generators, seed)
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], dict | None)):
             raise UserError(f"reset() returned {_sketch(result)}. {INTERFACE}")
@@ -121,8 +122,8 @@ class Slot:
             return Outcome.TERMINATED
         return Outcome.TRUNCATED if truncated or self._age >= self._task.time_limit else Outcome.OK
 
-    def carried_state(self) -> str:
-        """What the environment offered just before its latest reset."""
+    def carried_states(self) -> list[str]:
+        """What the environment offered just before each of its last two resets."""
         return self._carried
 
     def give_state(self, text: str) -> None:
@@ -130,10 +131,13 @@ class Slot:
 
     def imprint(self) -> Imprint:
         """Of its observation, and of each attribute that has changed since the environment was built."""
-        now = imprint(self.env)
-        changed = {name: now.get(name, 0) for name in differences(now, self._as_built)}
-        changed["its simulator's state"] = crc32(self._obs.tobytes())
+        changed = self._attributes.imprint() if self._attributes else {}
+        changed[OBSERVATION] = [crc32(self._obs.tobytes())]
         return {name: value for name, value in changed.items() if name not in self._task.habits.volatile}
+
+    def aim_at(self, wanted: Imprint, reached: Imprint) -> None:
+        if self._attributes:
+            self._attributes.aim_at(wanted, reached)
 
     def settle(self) -> Imprint:
         """The imprint after a fixed reset and step, which overwrite all that is not carried."""

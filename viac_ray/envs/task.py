@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple, flatdim
 
-from viac_ray.envs.carried import METHODS, give_state, offers_state
+from viac_ray.envs.carried import METHODS, give_state, offers_state, unaccounted_layers
 from viac_ray.envs.recipe import Recipe, dm_control_of, time_limit_of
 from viac_ray.errors import UserError
 from viac_ray.settings import HANG_SECONDS
@@ -54,6 +54,7 @@ class Task:
     # Whether each instance gets a process, as no short trial could prove that they can share one.
     isolated: bool = False
     offers_state: bool = False
+    all_declared: bool = False  # Whether the state that it offers accounts for every one of its layers.
     habits: Habits = Habits()
     code: Code = field(default=Code(), compare=False)
     hang_seconds: float = field(default=HANG_SECONDS, compare=False)
@@ -65,9 +66,8 @@ class Task:
         low, high = _action_bounds(env.action_space)
         if (limit := recipe.limit or time_limit_of(env)) is None:
             raise UserError("it has no time limit. Set `max_episode_steps`")
-        return cls(
-            recipe, obs_size, low, high, limit, _memory_of(env), not recipe.self_contained, offers_state(env)
-        )
+        declared = offers_state(env), not list(unaccounted_layers(env))
+        return cls(recipe, obs_size, low, high, limit, _memory_of(env), not recipe.self_contained, *declared)
 
     def make(self, **arguments: Any) -> gym.Env:
         """A new instance, in this process. `arguments` are laid over its `env_config`."""
@@ -86,7 +86,7 @@ class Task:
 
     @property
     def may_hide_state(self) -> bool:
-        return self.isolated and not self.offers_state
+        return self.isolated and not self.all_declared
 
     @property
     def notes(self) -> list[str]:

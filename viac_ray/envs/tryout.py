@@ -11,13 +11,14 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from viac_ray.envs.carried import METHODS, Imprint, differences, offered_state
+from viac_ray.envs.attributes import Imprint, differences
+from viac_ray.envs.carried import METHODS, offered_state
 from viac_ray.envs.faults import Fault, Faulted
 from viac_ray.envs.pool import BUILDING_ALLOWANCE
-from viac_ray.envs.processes.accesses import hash_of
+from viac_ray.envs.processes.accesses import Access, hash_of
 from viac_ray.envs.processes.worker import Worker, WorkerLost, close_all
 from viac_ray.envs.recipe import Recipe, layers
-from viac_ray.envs.slots import INTERFACE, Outcome, Slot, board_type
+from viac_ray.envs.slots import INTERFACE, OBSERVATION, Outcome, Slot, board_type
 from viac_ray.envs.task import Code, Habits, Task
 from viac_ray.errors import UserError
 
@@ -145,7 +146,9 @@ class _Tryout:
             self._steps = self._ask(first, _Subject.play, MOST_STEPS, EPISODE_SECONDS)
             if not conflict:
                 habits = self._compare(task, first, second)
-        written = {path: None for each in self._workers for path, wrote in each.accesses.items() if wrote}
+        close_all(self._workers)  # It may write as it closes.
+        accesses = [pair for each in self._workers for pair in each.accesses.items()]
+        written = {path: None for path, access in accesses if access is not Access.READ}
         if habits.conflict:
             advice = "Give each instance its own simulator or port, or train one at a time"
             one = "eval_episodes=0 resources.max_trials=1 resources.runs_per_trial=1"
@@ -177,10 +180,12 @@ class _Tryout:
             if (len(other.values) - 1, other.outcome) in ends:
                 habits = replace(habits, truncates_at=self._steps)
         carried = set(differences(alone[1].imprint, alone[2].imprint)) - volatile
+        if task.offers_state:  # What it offers may well change what it observes.
+            carried.discard(OBSERVATION)
         if habits.random:  # A random flag can agree between instances by chance, but a count also moves on.
             carried &= {*differences(alone[0].imprint, alone[1].imprint)}
             carried &= {*differences(alone[0].imprint, alone[2].imprint)}
-        return replace(habits, carried=() if task.offers_state else tuple(sorted(carried)))
+        return replace(habits, carried=tuple(sorted(carried)) if task.may_hide_state else ())
 
     def _check_memory(self, alone: list[_Episode]) -> None:
         """Refuses an environment on which an episode's actions leave a lasting mark."""

@@ -13,9 +13,12 @@ from viac_ray.envs.faults import is_library
 # A program that names such a file most likely writes it.
 OUTPUTS = frozenset({".log", ".out", ".md", ".mp4", ".gif", ".pdf", ".html", ".py"})
 READ_BY_PYTHON = OUTPUTS | {".csv", ".tsv", ".txt", ".json", ".jsonl", ".yaml", ".yml", ".toml"}
-READ_BY_PYTHON |= {".npy", ".npz", ".pkl", ".zip", ".pt", ".png", ".jpg"}
+READ_BY_PYTHON |= {".npy", ".npz", ".pkl", ".zip"}
 # A model names its includes, meshes and height fields in its attributes.
 _MODELS = (".xml", ".urdf", ".sdf", ".mjcf")
+# A name with gaps is taken for an input only if it is of a kind that simulators load.
+_NATIVE = (*_MODELS, ".mjb", ".obj", ".stl", ".dae", ".msh", ".onnx", ".so", ".fmu")
+_WRITES = re.compile(r"save\w*|dump|write\w*|imwrite|to_(csv|json|parquet|pickle|hdf)")
 _ATTRIBUTE = re.compile(r"""=\s*["']([^"'<>\n]{1,255})["']""")
 _SUFFIX = re.compile(r"\.\w{1,12}$")
 
@@ -50,7 +53,7 @@ def strings_in(value: object) -> Iterator[str]:
 def patterns_in(source: bytes) -> set[str]:
     """A module's strings. One that is built around a suffix, as f"{name}.xml" is, has a * for its gaps."""
     try:
-        nodes = list(ast.walk(ast.parse(source)))
+        nodes = list(_reading(ast.parse(source)))
     except SyntaxError:
         return set()
     texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
@@ -63,6 +66,24 @@ def patterns_in(source: bytes) -> set[str]:
     return {re.sub(r"\{[^}]*\}|%\d*[sd]", "*", text) for text in texts}
 
 
+def _reading(node: ast.AST) -> Iterator[ast.AST]:
+    """All beneath a node, less the calls that plainly write, and what runs only when it is the script."""
+    if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test):
+        return
+    if isinstance(node, ast.Call):
+        modes = [
+            each.value
+            for each in (*node.args, *(k.value for k in node.keywords))
+            if isinstance(each, ast.Constant)
+        ]
+        called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+        if _WRITES.fullmatch(called) or any(each in ("w", "a", "wb", "ab", "w+", "a+") for each in modes):
+            return
+    yield node
+    for child in ast.iter_child_nodes(node):
+        yield from _reading(child)
+
+
 def _matches(names: set[str], places: set[Path]) -> set[Path]:
     """A path may be joined from several strings, so each folder that is named is searched as well."""
     usable = {name for name in names if 0 < len(name) < 1024 and name.isprintable()}
@@ -70,7 +91,7 @@ def _matches(names: set[str], places: set[Path]) -> set[Path]:
     patterns = [
         glob.escape(name).replace("[*]", "*")
         for name in usable
-        if name.strip("./") and ("*" not in name or _SUFFIX.search(name))
+        if name.strip("./") and ("*" not in name or name.lower().endswith(_NATIVE))
     ]
     found: set[Path] = set()
     queue = [(place, 0) for place in places]

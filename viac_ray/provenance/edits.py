@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 
 from viac_ray.envs.processes.accesses import hash_of
 from viac_ray.errors import UserError
@@ -80,7 +81,7 @@ class CodeHistory:
         code = {}
         for key, users in _users(runs).items():
             found, used = self._found(key), self._used(key, users)
-            written = found.written | {name for name, each in used if each is None}
+            written = _written(found, used | set(self._recorded.get(key, {}).items()))
             paths = {name: found.base / name for name, _ in used} | dict(found.paths)
             code[key] = replace(
                 found, paths={n: p for n, p in paths.items() if n not in written}, written=written
@@ -100,7 +101,7 @@ class CodeHistory:
             *(before or {}).items(),
             *((name, each) for name, each in used if name not in (before or {})),
         }
-        written = found.written | {name for name, each in pairs | used if each is None}
+        written = _written(found, pairs | used)
         changed = set()
         for name, was in pairs:
             here = hash_of(found.base / name)
@@ -166,6 +167,12 @@ def _users(runs: Iterable[Run]) -> dict[str, list[Run]]:
         for key in references(run):
             users[key].append(run)
     return users
+
+
+def _written(found: Found, hashes: Iterable[tuple[str, str | None]]) -> frozenset[str]:
+    """The files that the environment has ever been seen to write, and the folders that hold them."""
+    files = found.written | {name for name, each in hashes if each is None}
+    return files | {f"{Path(name).parent}/" for name in files}
 
 
 def _has_results(commit: Commit) -> bool:

@@ -7,15 +7,38 @@ from contextlib import contextmanager
 from importlib import invalidate_caches
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import ModuleType
 
 from viac_ray.envs.faults import is_library
 from viac_ray.errors import UserError
 from viac_ray.provenance.user_code import locate
+from viac_ray.runs import operator_settings, per_run_settings
 from viac_ray.storage.files import Folder
+
+_ADDED: list[str] = []
 
 
 def make_importable(folders: Sequence[str]) -> None:
-    sys.path += [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
+    """These take the place of another sweep's folders, whose modules may have the same names."""
+    for folder in [each for each in _ADDED if each not in folders]:
+        _ADDED.remove(folder)
+        sys.path[:] = [each for each in sys.path if each != folder]
+        for name, module in list(sys.modules.items()):
+            file, top = (
+                str(vars(module).get("__file__")) if isinstance(module, ModuleType) else "",
+                Path(folder, name.partition(".")[0]),
+            )
+            if file.startswith((f"{top}.", f"{top}/")):
+                del sys.modules[name]
+                operator_settings.cache_clear()
+                per_run_settings.cache_clear()
+    also_import_from(folders)
+
+
+def also_import_from(folders: Sequence[str]) -> None:
+    new = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
+    sys.path += new
+    _ADDED.extend(folder for folder in new if folder not in _ADDED)
     invalidate_caches()
 
 

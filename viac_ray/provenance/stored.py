@@ -10,7 +10,7 @@ from pathlib import Path
 from viac_ray.envs.faults import is_library
 from viac_ray.envs.processes.accesses import hash_of, hash_source
 from viac_ray.errors import UserError
-from viac_ray.provenance.folders import make_importable
+from viac_ray.provenance.folders import also_import_from
 from viac_ray.provenance.user_code import (
     Fingerprint,
     Found,
@@ -37,7 +37,7 @@ def store_code(sweep: SweepFolder, code: Mapping[str, Found]) -> None:
         stored_name(key, name, hash): (found.paths[name], hash)
         for key, found in code.items()
         for name, hash in found.fingerprint.items()
-        if hash and found.paths[name].stat().st_size <= LARGEST_FILE
+        if hash and found.paths[name].is_file() and found.paths[name].stat().st_size <= LARGEST_FILE
     }
     for name, (path, hash) in copies.items():
         data = path.read_bytes()
@@ -74,7 +74,10 @@ class StoredCode:
         keys = {key for run in runs for key in references(run)} & recorded.keys()
         self._folder = sweep.folder / "code"
         self._entries = [
-            _Entry(key, name, hash) for key in sorted(keys) for name, hash in recorded[key].items() if hash
+            _Entry(key, name, hash)
+            for key in sorted(keys)
+            for name, hash in recorded[key].items()
+            if hash and not name.endswith("/")
         ]
 
     def stand_in(self) -> str | None:
@@ -85,7 +88,7 @@ class StoredCode:
         if lost_module or any(
             not is_users_code(each.key) and each.key not in found for each in self._entries
         ):
-            make_importable([folder := self._unpack()])
+            also_import_from([folder := self._unpack()])
             return folder
         return None
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from viac_ray.envs.faults import is_library
 from viac_ray.envs.processes.accesses import hash_of
 from viac_ray.envs.task import Task
+from viac_ray.errors import UserError
 from viac_ray.provenance.data_files import OUTPUTS, READ_BY_PYTHON, named_files, strings_in
 from viac_ray.runs import Run, digest, is_users_code, value_of
 
@@ -67,6 +68,7 @@ class Found:
 
 def find_code(run: Run, task: Task, folders: Sequence[str]) -> dict[str, Found]:
     """By key. `folders` are those that the user works in, whose files move with the project."""
+    _refuse_untraceable(run, task)
     found, working = {}, Path(task.recipe.folder or Path.cwd())
     for key in references(run):
         reference, is_env = reference_of(key), key in env_keys(run)
@@ -78,7 +80,9 @@ def find_code(run: Run, task: Task, folders: Sequence[str]) -> dict[str, Found]:
         own = [path for path in modules.values() if not is_library(str(path))]
         # Python tells what an environment reads, but not what a simulator's native code does.
         named = named_files(own, [], [base, working], READ_BY_PYTHON if is_env else OUTPUTS)
-        named |= named_files([], strings_in(task.recipe.config if is_env else {}), [working, base], OUTPUTS)
+        named |= named_files(
+            [], strings_in(task.recipe.config if is_env else {}), [working, base], READ_BY_PYTHON
+        )
         seen = {Path(path): each for path, each in task.code.hashes.items()} if is_env else {}
         names = {path: name_of(path, base, folders) for path in (*named, *own, *seen)}
         found[key] = Found(
@@ -90,6 +94,19 @@ def find_code(run: Run, task: Task, folders: Sequence[str]) -> dict[str, Found]:
     return found
 
 
+def _refuse_untraceable(run: Run, task: Task) -> None:
+    """What only this process knows could be neither stored nor checked for edits."""
+    env, home = run.settings["env"], task.code.entry_module or "gymnasium"
+    for name in (env, run.settings["operator"]):
+        if name.startswith("__main__:") or (name == env and home == "__main__"):
+            raise UserError(
+                f"{name} is defined in this script or notebook, so a sweep cannot store it. "
+                "Put it in a file, and name it as my_module:Name."
+            )
+    if not is_users_code(env) and home.partition(".")[0] != "gymnasium":
+        raise UserError(f"`env`: write {env} after the module that registers it, as in {home}:{env}.")
+
+
 def base_of(reference: str, otherwise: Path) -> Path:
     """The folder from which the user's module is imported."""
     spec = locate(reference.partition(":")[0].partition(".")[0]) if is_users_code(reference) else None
@@ -98,9 +115,10 @@ def base_of(reference: str, otherwise: Path) -> Path:
 
 
 def name_of(path: Path, base: Path, folders: Sequence[str]) -> str:
-    """A path from `base` for a file that moves with it, and else an absolute one."""
+    """A path from `base` for what moves with it, and else an absolute one. A folder's ends in a slash."""
     projects = [base, *filter(base.is_relative_to, (Path(each).resolve() for each in folders))]
-    return os.path.relpath(path, base) if any(map(path.is_relative_to, projects)) else str(path)
+    name = os.path.relpath(path, base) if any(map(path.is_relative_to, projects)) else str(path)
+    return name + "/" * path.is_dir()
 
 
 def modules_behind(reference: str, entry_module: str | None = None) -> dict[str, Path]:

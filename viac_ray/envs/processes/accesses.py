@@ -1,9 +1,12 @@
 """Which of the user's files an environment reads and writes, as Python's audit events tell."""
 
+import math
 import os
 import stat
 import sys
+import time
 from contextlib import suppress
+from enum import Enum, auto
 from functools import lru_cache
 from hashlib import file_digest, sha256
 from importlib.util import source_from_cache
@@ -12,7 +15,16 @@ from typing import Any
 
 from viac_ray.envs.faults import is_library
 
-Accesses = dict[str, bool]  # By a file's real path, whether it was written.
+
+class Access(Enum):
+    READ = auto()
+    WRITTEN = auto()
+    FRESH = (
+        auto()
+    )  # It was read, but is newer than a program that the environment started, so may be its output.
+
+
+Accesses = dict[str, Access]  # The keys are real paths.
 
 _SYSTEM = (
     "/proc/",
@@ -25,7 +37,9 @@ _SYSTEM = (
     "/usr/share/",
     "/var/cache/",
 )
-_WRITING = os.O_WRONLY | os.O_RDWR
+# A file that is only opened for both reading and writing, as np.memmap does by default, counts as read.
+_WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+_CLOCK_TICK_NS = 5_000_000  # A file's time may lag the clock by this much.
 
 
 class AccessLog:
@@ -40,6 +54,8 @@ class AccessLog:
         self._users = tuple(
             f"{os.path.realpath(each)}/" for each in sys.path if each.startswith(self._foreign)
         )
+        self._own_folders: tuple[str, ...] = ()
+        self._first_program = math.inf
         sys.addaudithook(self._hear)
 
     def take(self) -> Accesses:
@@ -55,11 +71,19 @@ class AccessLog:
             self._note(arguments[1], False)
         elif event == "ctypes.dlopen":
             self._note(arguments[0], False)
-        elif event == "subprocess.Popen":
-            for word in arguments[1]:
+        elif event in ("subprocess.Popen", "os.system"):
+            for word in arguments[1] if event == "subprocess.Popen" else os.fsdecode(arguments[0]).split():
                 self._note(word, False)
+            self._first_program = min(self._first_program, time.time_ns() - _CLOCK_TICK_NS)
+        elif event == "sqlite3.connect":
+            path, _, options = str(arguments[0]).removeprefix("file:").partition("?")
+            self._note(path, "mode=ro" not in options and "immutable" not in options)
+        elif event == "os.mkdir" and not os.path.lexists(arguments[0]):
+            self._own_folders += (f"{os.path.realpath(os.fsdecode(arguments[0]))}/",)
+        elif event in ("os.listdir", "os.scandir") and "importlib" not in sys._getframe(1).f_code.co_filename:
+            self._note(arguments[0], False, listed=True)
 
-    def _note(self, given: Any, written: bool) -> None:
+    def _note(self, given: Any, written: bool, listed: bool = False) -> None:
         if not isinstance(given, str | bytes | os.PathLike) or is_library(path := os.fsdecode(given)):
             return
         with suppress(ValueError, OSError):
@@ -67,17 +91,23 @@ class AccessLog:
             foreign = is_library(path) or (
                 path.startswith(self._foreign) and not path.startswith(self._users)
             )
-            if foreign or path in self._written:
+            if foreign or path in self._written or f"{path}/".startswith(self._own_folders):
                 return
             if written:
                 self._written.add(path)
-                self.new[path] = True
-            elif self._read.get(path) != (signature := _signature(path)):
-                self._read[path], self.new[path] = signature, False
+                self.new[path] = Access.WRITTEN
+            elif self._counts(path, listed) and self._read.get(path) != (signature := _signature(path)):
+                self._read[path] = signature
+                fresh = signature and signature[-1] >= self._first_program
+                self.new[path] = Access.FRESH if fresh else Access.READ
+
+    def _counts(self, path: str, listed: bool) -> bool:
+        """The folders that the user works in gain other files all the time, so their lists do not."""
+        return path not in map(os.path.realpath, [".", *sys.path]) if listed else Path(path).is_file()
 
 
 def hash_of(path: str | Path) -> str | None:
-    """None unless there is a plain file. It is read again only once it has changed."""
+    """Of a file's content, or of the names in a folder, or else None. It is cached until that changes."""
     signature = _signature(path)
     return _hash(str(path), signature) if signature else None
 
@@ -89,13 +119,18 @@ def hash_source(data: bytes, *, text: bool = True) -> str:
 
 def _signature(path: str | Path) -> tuple[int, ...] | None:
     with suppress(OSError, ValueError):
-        if stat.S_ISREG((found := Path(path).stat()).st_mode):
-            return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        if stat.S_IFMT((found := Path(path).stat()).st_mode) in (stat.S_IFREG, stat.S_IFDIR):
+            return found.st_ino, found.st_size, found.st_ctime_ns, found.st_mtime_ns
     return None
 
 
 @lru_cache(maxsize=100_000)
 def _hash(path: str, signature: tuple[int, ...]) -> str:
+    if Path(path).is_dir():
+        names = sorted(
+            each.name for each in Path(path).iterdir() if not each.name.startswith((".", "__pycache__"))
+        )
+        return hash_source(os.fsencode("/".join(names)))
     if path.endswith(".py"):
         return hash_source(Path(path).read_bytes())
     with Path(path).open("rb") as file:

@@ -72,6 +72,8 @@ def serve(connection: Connection, memory: int) -> None:
                 connection.send((result, accesses.take()))
     if held is not None:
         held.close()
+        with suppress(OSError):
+            connection.send((None, accesses.take()))
 
 
 def _call(message: bytes, *held: object) -> Any:

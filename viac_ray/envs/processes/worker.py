@@ -23,6 +23,7 @@ from viac_ray.envs.processes.accesses import Accesses
 from viac_ray.envs.processes.serving import CARRY_OUT, NOTHING_TO_REPORT, QUIT, Exit, Surroundings
 
 STARTING_SECONDS = 300.0  # A cold network disk can take minutes to import torch.
+_CLOSING_SECONDS = 10.0
 _PARTING_SECONDS = 2.0
 _VARIABLES = {
     "OMP_NUM_THREADS": "1",
@@ -129,7 +130,7 @@ class Worker:
         with suppress(WorkerLost):
             while not self._ended:
                 with suppress(Faulted):
-                    self.receive(_PARTING_SECONDS)
+                    self.receive(_CLOSING_SECONDS)
         self._connection.close()
 
 
