@@ -18,12 +18,17 @@ from viac_ray.agents.build import build_policy
 from viac_ray.envs.make import Task, load_task
 from viac_ray.envs.slots import flattener
 from viac_ray.errors import UserError, one_line
+from viac_ray.metrics import RETURN_MEAN
+from viac_ray.playback.exporting import write_onnx
 from viac_ray.provenance.folders import folders_now, make_importable
 from viac_ray.provenance.stored import StoredCode
 from viac_ray.provenance.user_code import env_keys
+from viac_ray.redact import redact
 from viac_ray.runs import Run
 from viac_ray.storage.files import FORMAT, Damaged
+from viac_ray.storage.run_folder import Arrays, Commit, RunFolder
 from viac_ray.storage.sweep_folder import SweepFolder
+from viac_ray.training.pack import BEST
 
 
 class TrainedPolicy:
@@ -50,6 +55,18 @@ class TrainedPolicy:
         flat = self._flatten(observation)
         actions = self._network(torch.tensor(flat, dtype=torch.float32).reshape(1, -1, self.obs_size))
         return actions.numpy().reshape(*flat.shape[:-1], -1)
+
+    def to_onnx(self, file: str | os.PathLike[str]) -> None:
+        """Writes a model from `observation`, `[batch, obs]`, to `action`, `[batch, action]`, both float32."""
+        about = {"env": redact(self.run.settings["env"]), "seed": self.run.seed, "step": self.step}
+        write_onnx(self._network, Path(file), about)
+
+    def _rewind(self, best: Arrays) -> None:
+        """Becomes the policy that a checkpoint has kept from its best evaluation."""
+        names = [name for name in best if name.startswith("policy.")]
+        weights = {name.removeprefix("policy."): torch.tensor(best[name]) for name in names}
+        self._network, self.step = build_policy(self.run.settings, weights), int(best["step"])
+        self.carried = best["carried"].tobytes().decode() if "carried" in best else ""
 
     @cached_property
     def task(self) -> Task:
@@ -85,14 +102,21 @@ class TrainedPolicy:
 
 
 def load_policy(
-    source: str | os.PathLike[str], run: str | None = None, storage: str | os.PathLike[str] | None = None
+    source: str | os.PathLike[str],
+    run: str | None = None,
+    storage: str | os.PathLike[str] | None = None,
+    *,
+    best: bool = False,
 ) -> TrainedPolicy:
     """The policy at a run's last checkpoint, or the one in a `policy.safetensors` file.
 
     `source` is a sweep's name, with `run` a run's name or the start of its id; or else the file's path.
+    With `best`, it is the policy of the run's highest evaluation so far, the earliest if several tie.
     """
     if run is not None:
-        return _stored_policy(SweepFolder.existing(os.fspath(source), storage), run)
+        return _stored_policy(SweepFolder.existing(os.fspath(source), storage), run, best)
+    if best:
+        raise UserError("A policy file holds one policy. For --best, give a sweep's name and a run.")
     try:
         return TrainedPolicy(Path(source).expanduser().read_bytes())
     except OSError as error:
@@ -103,15 +127,35 @@ def load_policy(
         raise UserError(f"{source} is not a viac-ray policy ({one_line(error)}).") from None
 
 
-def _stored_policy(sweep: SweepFolder, text: str) -> TrainedPolicy:
+def _stored_policy(sweep: SweepFolder, text: str, best: bool) -> TrainedPolicy:
     run, launch = sweep.find_run(text), sweep.last_launch()
     make_importable(folders_now(launch.paths, sweep.storage))
     code = StoredCode(sweep, {key: launch.code[key] for key in env_keys(run) if key in launch.code}, [run])
     folder = sweep.run(run)
     while (commit := folder.latest()).checkpoints:
         try:
-            return TrainedPolicy(folder.policy_file(run, commit), run, code)
+            policy = TrainedPolicy(folder.policy_file(run, commit), run, code)
+            if best:
+                policy._rewind(_best_kept(folder, run, commit))
+            return policy
         except Damaged as damage:
             if folder.latest() == commit:  # Else training has just replaced the checkpoint.
                 raise UserError(f"{run.name} has no policy, as {damage}.") from None
     raise UserError(f"{run.name} has no checkpoint yet.")
+
+
+def _best_kept(folder: RunFolder, run: Run, commit: Commit) -> Arrays:
+    state = folder.arrays(commit.checkpoints[0]["state"])
+    best = {name.removeprefix(BEST): array for name, array in state.items() if name.startswith(BEST)}
+    rows = folder.history()[1]
+    scores = {row["step"]: row["metrics"][RETURN_MEAN] for row in rows if RETURN_MEAN in row["metrics"]}
+    if not scores:
+        raise UserError(f"{run.name} has no best policy, as it has not been evaluated. Leave out --best.")
+    top = max(scores, key=scores.__getitem__)
+    cause = "viac-ray 0.2.0 kept only the last policy" if top <= commit.step else "no checkpoint has followed"
+    lost = f"The policy of {run.name} at its best evaluation, at step {top:,}, is not stored, as {cause}."
+    if not best:
+        raise UserError(f"{lost} Leave out --best.")
+    if scores[top] > best["return"]:
+        warnings.warn(f"{lost} This is the best that is stored, from step {best['step']:,}.", stacklevel=1)
+    return best

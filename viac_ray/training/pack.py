@@ -14,11 +14,23 @@ from viac_ray.envs.faults import Fault
 from viac_ray.envs.make import Task, load_task
 from viac_ray.envs.pool import Pool
 from viac_ray.envs.resuming import episode_state, resume
+from viac_ray.metrics import (
+    EPISODE_RETURN,
+    GRADIENT_STEPS,
+    PHYSICS_ERRORS,
+    RESTARTS,
+    RETURN_MEAN,
+    STEPS_PER_SECOND,
+    TRAIN,
+)
 from viac_ray.runs import Run
 from viac_ray.storage.run_folder import Arrays, Row
 from viac_ray.storage.run_writer import Snapshot
 from viac_ray.training.engine import Engine
 
+# A checkpoint's arrays with this prefix hold the `step`, `return`, `policy.*` and any `carried` state of the
+# run's best evaluation. Storage format 1 has none.
+BEST = "best."
 _HISTORY_STEPS = 1000  # The replay is copied from the device this many steps at a time.
 
 
@@ -37,6 +49,7 @@ class Pack:
         self.episodes = Episodes(self.pool, self._seeds)
         self._rows: list[list[Row]] = [[] for _ in self.runs]
         self._last_row_step = -1
+        self._best: list[Arrays] = [{} for _ in self.runs]
         self.before_evaluation: Callable[[], None] = lambda: None
         self._rate_from = (0, time.perf_counter())
 
@@ -109,11 +122,12 @@ class Pack:
             self.episodes.end(run, "diverged", Fault("a weight or a loss is not finite"))
 
     def snapshot(self, run: int) -> Snapshot:
-        """Valid until the pack advances."""
+        """All of one run's state. It is valid until the pack advances."""
         arrays = {"last_row_step": np.array(self._last_row_step)}
         for prefix, part in (
             ("agent.", self.engine.state(run)),
             ("episode.", episode_state(self.episodes, run)),
+            (BEST, self._best[run]),
         ):
             arrays |= {prefix + name: array for name, array in part.items()}
         replay = self.engine.replay
@@ -127,13 +141,14 @@ class Pack:
         )
 
     def restore(self, step: int, states: Sequence[Arrays], endings: Mapping[int, Ending] = {}) -> None:
-        """From each run's snapshot arrays. Their transitions must be in `engine.replay` already."""
+        """Loads each run's snapshot arrays. Their transitions must be in `engine.replay` already."""
 
         def part(prefix: str) -> list[Arrays]:
             return [{k.removeprefix(prefix): v for k, v in s.items() if k.startswith(prefix)} for s in states]
 
         self.engine.restore(part("agent."), step)
         resume(self.episodes, part("episode."), endings, None if self.engine.replay.oldest else self._history)
+        self._best = part(BEST)
         self._last_row_step = int(states[0]["last_row_step"])
         self._rate_from = (step, time.perf_counter())
 
@@ -171,30 +186,39 @@ class Pack:
         self.episodes.finish_step(self.engine.transitions)
         self.engine.store()
 
+    def _keep_as_best(self, run: int, score: float) -> None:
+        weights = self.engine.agent.policy.state_dict()
+        best = {f"policy.{name}": weight[run].cpu().numpy().copy() for name, weight in weights.items()}
+        if self.pool.task.offers_state:
+            best |= {k: v for k, v in episode_state(self.episodes, run).items() if k == "carried"}
+        self._best[run] = best | {"step": np.array(self.step), "return": np.array(score)}
+
     def _add_rows(self) -> None:
         self.end_diverged_runs()
         episodes, agent = self.episodes, self.engine.agent
         evaluations = self.evaluate() if self.settings.eval_episodes else [{} for _ in self.runs]
-        means, common = agent.means.take(), {"train/gradient_steps": float(agent.gradient_steps())}
+        means, common = agent.means.take(), {GRADIENT_STEPS: float(agent.gradient_steps())}
         (since_step, since), now = self._rate_from, time.perf_counter()
         if self.step > since_step:
-            common["perf/steps_per_second"] = (self.step - since_step) / (now - since)
+            common[STEPS_PER_SECOND] = (self.step - since_step) / (now - since)
         for run in np.flatnonzero(episodes.live).tolist():
             if isinstance(evaluation := evaluations[run], Ending):
                 episodes.end(run, evaluation.state, evaluation.fault)
                 continue
-            metrics = evaluation | common | {f"train/{name}": values[run] for name, values in means.items()}
+            metrics = evaluation | common | {TRAIN + name: values[run] for name, values in means.items()}
             if episodes.ended[run]:
-                metrics["train/episode_return"] = float(episodes.ended_reward[run] / episodes.ended[run])
+                metrics[EPISODE_RETURN] = float(episodes.ended_reward[run] / episodes.ended[run])
             for name, counts in (
-                ("physics_errors", episodes.physics_errors),
-                ("restarts", episodes.restarts),
+                (PHYSICS_ERRORS, episodes.physics_errors),
+                (RESTARTS, episodes.restarts),
             ):
                 if counts[run]:
-                    metrics[f"train/{name}"] = float(counts[run])
+                    metrics[name] = float(counts[run])
             if not all(map(math.isfinite, metrics.values())):
                 episodes.end(run, "diverged", Fault("a metric is not finite"))
                 continue
             self._rows[run].append(Row(step=self.step, time=time.time_ns() // 10**6, metrics=metrics))
+            if metrics.get(RETURN_MEAN, -math.inf) > self._best[run].get("return", -math.inf):
+                self._keep_as_best(run, metrics[RETURN_MEAN])
         episodes.ended[:], episodes.ended_reward[:] = 0, 0
         self._last_row_step, self._rate_from = self.step, (self.step, now)
