@@ -5,22 +5,28 @@ from typing import Annotated
 import typer
 
 from viac_ray.cli.commands.options import AllRuns, Json, Name, Storage
+from viac_ray.errors import UserError
 
 
 def status(
     name: Annotated[str | None, typer.Argument(help="A sweep's name. Without one, list the sweeps.")] = None,
     json: Json = False,
+    watch: Annotated[bool, typer.Option("--watch", "-w", help="Follow the sweep until it ends.")] = False,
     all_runs: AllRuns = False,
     storage: Storage = None,
 ) -> None:
     """Show where each sweep, or each run of one sweep, stands."""
-    from viac_ray.cli.terminal.status import show_runs, show_sweeps
+    from viac_ray.cli.terminal.status import follow, show_runs, show_sweeps
     from viac_ray.storage.sweep_folder import SweepFolder, open_storage
 
+    if watch and (name is None or json):
+        raise UserError("--watch follows one sweep, as a table. Give its name, and no --json.")
     if name is None:
-        show_sweeps(open_storage(storage), as_json=json)
-    else:
-        show_runs(SweepFolder.existing(name, storage), as_json=json, all_runs=all_runs)
+        return show_sweeps(open_storage(storage), as_json=json)
+    sweep = SweepFolder.existing(name, storage)
+    if watch:
+        follow(sweep, all_runs=all_runs)
+    show_runs(sweep, as_json=json, all_runs=all_runs)
 
 
 def logs(

@@ -1,16 +1,25 @@
 """Where sweeps and their runs stand, as tables or as JSON."""
 
 import json
-from collections import Counter
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from textwrap import fill
 
 from viac_ray.redact import redact
 from viac_ray.storage.files import Folder
 from viac_ray.storage.labels import group_names
 from viac_ray.storage.lease import live_holder
-from viac_ray.storage.sweep_folder import SweepFolder, sweep_names
+from viac_ray.storage.sweep_folder import Standing, SweepFolder, sweep_names
+from viac_ray.sweep.driver.display import Display
+from viac_ray.sweep.driver.progress import Progress
 from viac_ray.tracking.destination import remembered_uri
 from viac_ray.tracking.lag import describe_lag
 from viac_ray.words import columns, count_states, plural
+
+WIDTH = 80
+WATCH_SECONDS = 2
 
 
 def show_sweeps(storage: Folder, *, as_json: bool) -> None:
@@ -21,7 +30,8 @@ def show_sweeps(storage: Folder, *, as_json: bool) -> None:
             json.dumps({"sweeps": [{"name": name, "states": Counter(own)} for name, own in states.items()]})
         )
     elif states:
-        print(columns([name, plural(len(own), "run"), count_states(own)] for name, own in states.items()))
+        table = columns([name, plural(len(own), "run"), count_states(own)] for name, own in states.items())
+        print(*map(_wrapped, table.splitlines()), sep="\n")
     else:
         print(f"There are no sweeps in {storage}. Try `viac sweep quickstart`.")
 
@@ -30,24 +40,63 @@ def show_runs(sweep: SweepFolder, *, as_json: bool, all_runs: bool) -> None:
     name, standings, holder = sweep.name, sweep.standings(sweep.runs(all_runs)), live_holder(sweep.lease)
     committed = {each.run.id: each.commit.last_row_step for each in standings}
     lag = redact(describe_lag(sweep, remembered_uri(sweep), committed, running=bool(holder)))
+    progress = Progress.stored(sweep, standings)
+    whole = progress.figures()
     if as_json:
         held = holder and {"host": holder.host, "pid": holder.pid}
-        runs = [each.record() for each in standings]
-        return print(json.dumps({"name": name, "holder": held, "mlflow_lag": lag or None, "runs": runs}))
-    lines = [["id", "run", "state", "step", "return", "attempts", ""]]
-    names = group_names(sweep.last_launch(), [each.run for each in standings])
-    for each in standings:
-        run, commit = each.run, each.commit
-        latest = "-" if commit.latest_return is None else f"{commit.latest_return:,.1f}"
-        remarks = "; ".join(filter(None, [commit.error, *commit.notes]))
-        figures = [f"{commit.step:,}/{run.steps:,}", latest, str(commit.attempt)]
-        lines.append(
-            [run.id, f"{names[run.id]} seed={run.seed}", each.state, *figures, remarks and redact(remarks)]
-        )
-    print(columns(lines))
-    running = f" Process {holder.pid} on {holder.host} is running it." if holder else ""
-    print(f"\n{name}: {count_states(each.state for each in standings)}.{running} {lag}".rstrip())
+        about: dict[str, object] = {"name": name, "holder": held, "mlflow_lag": lag or None}
+        about |= {"steps_per_second": whole.steps_per_second, "seconds_left": whole.seconds_left}
+        return print(json.dumps(about | {"runs": [each.record() for each in standings]}))
+    print(
+        *_table(standings, group_names(sweep.last_launch(), [each.run for each in standings]), progress),
+        sep="\n",
+    )
+    closing = [f"{name}: {count_states(each.state for each in standings)}."]
+    if holder:
+        rate, _, left = whole.as_text()
+        speed = f", at {rate} steps/s" * (whole.steps_per_second is not None)
+        closing += [
+            f"{whole.done:.0%} of the steps are done{speed}."
+            + f" About {left} left." * (whole.seconds_left is not None),
+            f"Process {holder.pid} on {holder.host} is running it.",
+        ]
+    closing += [lag] * bool(lag)
     if others := len(set(sweep.run_ids()) - {each.run.id for each in standings}):
-        print(f"Earlier launches left {others:,} more, which --all shows.")
+        closing.append(f"Earlier launches left {others:,} more, which --all shows.")
     if troubled := next((each for each in standings if each.commit.error), None):
-        print(f"For a traceback: viac logs {name} {troubled.run.id}")
+        closing.append(f"For a traceback: viac logs {name} {troubled.run.id}")
+    print("", *map(_wrapped, closing), sep="\n")
+
+
+def follow(sweep: SweepFolder, *, all_runs: bool) -> None:
+    """Shows the sweep's progress for as long as it runs, or until Ctrl-C."""
+    with suppress(KeyboardInterrupt), Display().progress() as show:
+        while live_holder(sweep.lease):
+            started = time.monotonic()
+            show(Progress.stored(sweep, sweep.standings(sweep.runs(all_runs))))
+            # A large sweep is read less often, so that watching it does not load its storage.
+            time.sleep(max(WATCH_SECONDS, 10 * (time.monotonic() - started)))
+
+
+def _table(standings: list[Standing], names: dict[str, str], progress: Progress) -> Iterator[str]:
+    """A heading for each group, and under it a line for each seed."""
+    groups = defaultdict(list)
+    for each in standings:
+        groups[f"{names[each.run.id]}, to step {each.run.steps:,}"].append(each)
+    rows = [["  id", "run", "state", "step", "return", "steps/s", "attempts"]]
+    for each in (each for members in groups.values() for each in members):
+        rate, latest, _ = progress.figures(each.run.id).as_text()
+        figures = [f"{each.commit.step:,}", latest, rate, str(each.commit.attempt)]
+        rows.append([f"  {each.run.id}", f"seed={each.run.seed}", each.state, *figures])
+    lines = iter(columns(rows).splitlines())
+    yield next(lines)
+    for heading, members in groups.items():
+        yield _wrapped(heading)
+        for each in members:
+            yield next(lines)
+            for remark in filter(None, [each.commit.error, *each.commit.notes]):
+                yield _wrapped(redact(remark), "    ")
+
+
+def _wrapped(text: str, indent: str = "") -> str:
+    return fill(text, WIDTH, initial_indent=indent, subsequent_indent=indent + "  ", break_on_hyphens=False)

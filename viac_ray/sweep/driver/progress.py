@@ -1,10 +1,10 @@
 """Where each run stands while a sweep runs, as a table or as one line."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from rich.console import Group
 from rich.progress_bar import ProgressBar
@@ -12,8 +12,10 @@ from rich.table import Table
 from rich.text import Text
 
 from viac_ray.runs import short_groups
+from viac_ray.storage.labels import group_names
 from viac_ray.storage.run_folder import SETTLED, Commit, State
-from viac_ray.storage.sweep_folder import Standing
+from viac_ray.storage.sweep_folder import Standing, SweepFolder
+from viac_ray.sweep.plan.effort import duration, flops_per_step, logged_pace
 from viac_ray.words import count_states
 
 _OPEN = ("pending", "running")
@@ -26,28 +28,80 @@ class _Entry:
     steps: int
     latest_return: float | None
     committed_row: int
+    effort: float  # This is the arithmetic of one step, in which settings differ tenfold.
+    learning_starts: int
     rate: float = 0.0
+    learning: bool = False  # Whether `rate` is that of steps with updates, which alone foretells the rest.
+
+    @property
+    def work_left(self) -> float:
+        return max(self.steps - max(self.step, self.learning_starts), 0) * self.effort
+
+
+class Figures(NamedTuple):
+    """How some runs are getting on. What is not yet known is None."""
+
+    done: float
+    steps_per_second: float | None
+    latest_return: float | None
+    seconds_left: float | None
+
+    def as_text(self) -> list[str]:
+        _, rate, latest, left = self
+        return [
+            f"{rate:,.0f}" if rate else "-",
+            "-" if latest is None else f"{latest:,.1f}",
+            "-" if left is None else duration(left),
+        ]
 
 
 class Progress:
-    def __init__(self, standings: list[Standing]) -> None:
+    """The runs of a launch, as its trials report them. `names` gives each run's group, by the run's id."""
+
+    def __init__(self, standings: list[Standing], names: Mapping[str, str] | None = None) -> None:
         self._entries: dict[str, _Entry] = {}
         self._groups: dict[str, list[_Entry]] = defaultdict(list)
-        names = short_groups(each.run for each in standings)
+        names = names or short_groups(each.run for each in standings)
         for each in standings:
             state = each.state if each.state in SETTLED else "pending"
-            commit = each.commit
+            commit, settings = each.commit, each.run.settings
             entry = _Entry(
-                state, commit.step, each.run.steps or 0, commit.latest_return, commit.last_row_step
+                state,
+                commit.step,
+                each.run.steps or 0,
+                commit.latest_return,
+                commit.last_row_step,
+                flops_per_step(settings),
+                settings["learning_starts"],
             )
             self._entries[each.run.id] = entry
             self._groups[names[each.run.id]].append(entry)
         self.footer = ""
 
+    @classmethod
+    def stored(cls, sweep: SweepFolder, standings: list[Standing]) -> Self:
+        """The progress that storage shows, for a process that is not running the sweep."""
+        progress = cls(standings, group_names(sweep.last_launch(), [each.run for each in standings]))
+        for each in standings:
+            progress._entries[each.run.id].state = each.state
+        running = [each for each in standings if each.state == "running"]
+        for each, pace in zip(
+            running, sweep.map(lambda each: logged_pace(sweep, each), running), strict=True
+        ):
+            entry = progress._entries[each.run.id]
+            entry.rate, entry.learning = pace
+        return progress
+
+    def figures(self, id: str | None = None) -> Figures:
+        """Those of the run with this id, or else of the whole sweep."""
+        return _figures([self._entries[id]] if id else list(self._entries.values()))
+
     def on_result(self, result: dict[str, Any]) -> None:
         rate = result["env_runners"]["num_env_steps_sampled"] / max(result["time_this_iter_s"], 1e-9)
         for run in result["progress"]:
             entry = self._entries[run.id]
+            if not entry.learning and entry.step >= entry.learning_starts:
+                entry.learning, entry.rate = True, 0.0
             if run.state in ("running", "finished"):
                 entry.step = result["num_env_steps_sampled_lifetime"]
             # The rate is smoothed, since an iteration may be mostly evaluation, or mostly a burst of updates.
@@ -67,8 +121,14 @@ class Progress:
     def line(self) -> str:
         entries = list(self._entries.values())
         counts = count_states(entry.state for entry in entries)
-        done, rate, latest, left = _figures(entries)
-        parts = [f"{done:4.0%}  {counts}", f"{rate} steps/s", f"return {latest}", f"{left} left", self.footer]
+        rate, latest, left = (figures := _figures(entries)).as_text()
+        parts = [
+            f"{figures.done:4.0%}  {counts}",
+            f"{rate} steps/s",
+            f"return {latest}",
+            f"{left} left",
+            self.footer,
+        ]
         return " | ".join(filter(None, parts))
 
     def table(self, height: int) -> Group:
@@ -80,22 +140,25 @@ class Progress:
         if len(groups) > room:
             groups.sort(key=lambda group: all(entry.state != "running" for entry in group[1]))
         for name, entries in groups[:room]:
-            done, *figures = _figures(entries)
+            done = (figures := _figures(entries)).done
             finished = f"{sum(entry.state == 'finished' for entry in entries)}/{len(entries)}"
-            table.add_row(Text(name), finished, ProgressBar(1, done, width=12), f"{done:.0%}", *figures)
+            table.add_row(
+                Text(name), finished, ProgressBar(1, done, width=12), f"{done:.0%}", *figures.as_text()
+            )
         more = [Text(f"and {len(groups) - room} more settings")] if len(groups) > room else []
         return Group(table, *more, Text(self.line()))
 
 
-def _figures(entries: list[_Entry]) -> tuple[float, str, str, str]:
-    """The share done, steps a second, mean latest return, and time left at that rate."""
+def _figures(entries: list[_Entry]) -> Figures:
     done = sum(min(entry.step, entry.steps) for entry in entries) / sum(entry.steps for entry in entries)
-    rate = sum(entry.rate for entry in entries if entry.state == "running")
-    remaining = sum(entry.steps - entry.step for entry in entries if entry.state in _OPEN)
+    running = [entry for entry in entries if entry.state == "running"]
     returns = [entry.latest_return for entry in entries if entry.latest_return is not None]
-    return (
-        done,
-        f"{rate:,.0f}" if rate else "-",
-        f"{fmean(returns):,.1f}" if returns else "-",
-        str(timedelta(seconds=round(remaining / rate))) if rate else "-",
+    left = None
+    if timed := [entry for entry in running if entry.learning and entry.rate]:
+        # A run that has only just begun will do as much arithmetic in a second as the others do.
+        speed = fmean(entry.rate * entry.effort for entry in timed) * len(running)
+        shared = sum(entry.work_left for entry in entries if entry.state in _OPEN) / speed
+        left = max(shared, *((entry.steps - entry.step) / entry.rate for entry in timed))
+    return Figures(
+        done, sum(entry.rate for entry in running) or None, fmean(returns) if returns else None, left
     )

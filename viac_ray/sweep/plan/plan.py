@@ -51,6 +51,7 @@ class Plan:
     tasks: dict[str, Task]
     code: dict[str, Found]  # The user's code behind the runs, by key.
     notes: list[str]
+    same_resources: bool = True  # If the last launch had other `resources`, its speed says little.
 
     @property
     def waiting(self) -> list[Waiting]:
@@ -97,7 +98,8 @@ def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) ->
     ]
     code = history.code_of(launch.runs)
     launch = replace(launch, code=previous.code | {key: found.fingerprint for key, found in code.items()})
-    return Plan(sweep, launch, options, standings, tasks, code, list(dict.fromkeys(notes)))
+    alike = previous.options.get("resources") == launch.options.get("resources")
+    return Plan(sweep, launch, options, standings, tasks, code, list(dict.fromkeys(notes)), alike)
 
 
 def _with_runs(launch: Launch, settled: list[Run]) -> Launch:
