@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from viac_ray.report.options import Band, Options, XAxis, read_step
+from viac_ray.report.options import Band, Options, Style, XAxis, read_step, several
 from viac_ray.runs import Run
 from viac_ray.storage.sweep_folder import Launch, SweepFolder, open_storage
 from viac_ray.sweep.driver.display import Display
@@ -98,7 +98,7 @@ class Sweep:
         return destination(self._folder, self._given_uri)
 
     def plan(self, *, address: str | None = None, same_code: bool = False) -> "Preview":
-        """What `run` would do with these arguments: its runs, trials, memory and disk. It writes nothing."""
+        """What `run` would do: its runs, trials, time, memory and disk. It writes nothing."""
         from viac_ray.sweep.driver.request import preview
 
         found = preview(self._request(address, same_code))
@@ -165,6 +165,16 @@ class Sweep:
 
         return prune_replay(self._stored, confirm=confirm, say=self._display.say)
 
+    def delete(self, *, confirm: Callable[[], object] = lambda: None) -> list[str]:
+        """Deletes every run and launch from storage, for good. MLflow keeps all that it was sent.
+
+        `confirm` is called first, and may raise to keep the sweep. The result names whatever else was in the
+        sweep's folder, which is left there.
+        """
+        from viac_ray.storage.deleting import delete_sweep
+
+        return delete_sweep(self._stored, confirm=confirm, say=self._display.say)
+
     def status(self, *, all_runs: bool = False) -> "pd.DataFrame":
         """A row for each run, with the columns of `viac status --json`. `all_runs` adds earlier launches'."""
         import pandas as pd
@@ -200,7 +210,7 @@ class Sweep:
 
     def report(
         self,
-        out: Location,
+        out: Location | None = None,
         *others: "Sweep",
         at_step: int | str | None = None,
         baseline: str | Iterable[str] = (),
@@ -208,17 +218,41 @@ class Sweep:
         x: XAxis = "steps",
         smooth: int | None = None,
         metrics: str | Iterable[str] = (),
+        compare: Location | Iterable[Location] = (),
+        style: Style | Iterable[Style] = (),
+        width: float | None = None,
+        height: float | None = None,
+        columns: int | None = None,
+        order: str | Iterable[str] = (),
+        colors: Mapping[str, Any] | None = None,
+        captions: bool = True,
     ) -> "Report":
-        """Writes `index.html`, figures and tables to the folder `out`, for this sweep and any `others`.
+        """Reports on this sweep and any `others`. Given a folder `out`, it writes `index.html` and its files.
 
-        The options are those of `viac report`. The result's `headline` is the verdict, and its `cautions`
-        are what a reader must know first.
+        The options are those of `viac report`. The result's `headline` is the verdict, its `cautions` are
+        what a reader must know first, and its `figures` are the matplotlib figures, by name.
         """
         from viac_ray.report.files import make_report
 
-        terms, keys = (tuple([each] if isinstance(each, str) else each) for each in (baseline, metrics))
-        options = Options(read_step(at_step), terms, band, x, smooth, keys)
-        return make_report([each._shown for each in (self, *others)], options, Path(out))
+        options = Options(
+            at_step=read_step(at_step),
+            baseline=several(baseline),
+            band=band,
+            x=x,
+            smooth=smooth,
+            metrics=several(metrics),
+            compare=tuple(map(Path, several(compare))),
+            style=several(style),
+            width=width,
+            height=height,
+            columns=columns,
+            order=several(order),
+            colors=colors or {},
+            captions=captions,
+        )
+        return make_report(
+            [each._shown for each in (self, *others)], options, None if out is None else Path(out)
+        )
 
     def _request(self, address: str | None, same_code: bool) -> Any:
         from viac_ray.sweep.driver.request import Request
@@ -239,6 +273,7 @@ class Sweep:
         if self._planned is None and any("revision" in run.settings for run in self._asked.runs):
             self.plan(address="local", same_code=True)  # Only a plan knows which runs a revision renews.
         stored = next(iter(self._folder.launches()), self._asked)
+        own = self._planned or self._asked
         return SweepFolder(
-            self._folder.storage, self.name, replace(stored, runs=(self._planned or self._asked).runs)
+            self._folder.storage, self.name, replace(stored, runs=own.runs, options=own.options)
         )

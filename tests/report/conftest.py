@@ -3,7 +3,8 @@ import pytest
 
 from viac_ray.report.compare.sources import read_sources
 from viac_ray.report.compare.study import plan_study
-from viac_ray.runs import Run, resolve
+from viac_ray.runs import Run, digest, resolve
+from viac_ray.storage.labels import LABELS
 from viac_ray.storage.run_folder import Row
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.storage.sweep_folder import Launch, SweepFolder, open_storage
@@ -14,13 +15,15 @@ class MadeUp:
 
     def __init__(self, storage, name):
         self.sweep, self.runs, self.code = SweepFolder(open_storage(storage), name), {}, {}
+        self.labels = {}
 
     def add(self, curves, *, state="finished", first_seed=0, steps=None, metrics=(), commit=(), **settings):
         """One run for each curve, evaluated every 10 steps. A number stands for a flat curve to step 100."""
         if "expectile" in settings:
             settings.setdefault("operator", "expectile")
-        own = settings.pop("own", {})
+        own, label = settings.pop("own", {}), settings.pop("label", None)
         resolved = resolve({"env": "walker-walk", "eval_every": 10} | settings)[0] | own
+        self.labels |= {digest(resolved): label} if label else {}
         for index, curve in enumerate(curves):
             curve = [curve] * 11 if np.isscalar(curve) else curve
             at = [i * resolved["eval_every"] for i in range(len(curve))]
@@ -40,7 +43,8 @@ class MadeUp:
                 RunWriter(self.sweep.run(run)).record(
                     rows, state=state, attempt=1, checkpoints=[end], **dict(commit)
                 )
-        self.sweep.save_launch(1, Launch(list(self.runs.values()), {"name": self.sweep.name}, code=self.code))
+        options = {"name": self.sweep.name, LABELS: self.labels}
+        self.sweep.save_launch(1, Launch(list(self.runs.values()), options, code=self.code))
         return self
 
     def sources(self):

@@ -61,8 +61,8 @@ def test_the_page_stands_alone_and_links_every_file_without_torch_or_ray(made_up
 
     page = Page(out / "index.html")
     assert done.stdout.splitlines()[0] in page.text
-    figures = ["return", "bias", "target_gap", "final_return_by_expectile", "final_bias_by_expectile"]
-    figures += ["aggregates", "profiles"]
+    figures = ["return", "bias", "target_gap", "aggregates", "profiles"]
+    figures += ["final_return_by_expectile", "final_bias_by_expectile"]
     expected = {f"figures/{name}.{kind}" for name in figures for kind in ("png", "pdf")}
     expected |= {
         f"tables/{n}.{kind}"
@@ -92,7 +92,7 @@ def test_users_text_stays_text(make_up, tmp_path):
         commit={"error": HOSTILE},
     )
     page, _ = report(made_up, tmp_path)
-    assert "script" not in [tag for tag, _ in page.tags]
+    assert [tag for tag, _ in page.tags].count("script") == 1  # This one is the page's own.
     assert "<script>_%&" in page.text
     assert page.text.count(HOSTILE) >= 4
     for path in tmp_path.glob("tables/*.csv"):
@@ -125,10 +125,14 @@ def test_a_sweep_with_nothing_to_compare_lists_its_runs_and_clears_an_older_repo
         (["--baseline", "operator=best_of_n"], "matches no run"),
         (["--metric", "eval/return"], "eval/return_mean"),
         (["gird"], "Did you mean `grid`"),
-        (["--out", __file__], "is a file"),
     ],
 )
 def test_bad_input_is_explained(made_up, tmp_path, options, message):
     with pytest.raises(UserError, match=message):
         report(made_up.add([1]), tmp_path / "report", *options)
     assert not (tmp_path / "report").exists()
+
+
+def test_a_file_is_no_folder_for_a_report(made_up):
+    with pytest.raises(UserError, match="is a file"):
+        report(made_up.add([1]), __file__)

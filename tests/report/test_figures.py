@@ -9,13 +9,15 @@ from viac_ray.report.options import Options
 
 
 @pytest.fixture(autouse=True)
-def figures_unsaved(monkeypatch):
-    monkeypatch.setattr(canvas, "picture", lambda figure, *_: figure)
+def in_our_style():
+    with canvas.styled():
+        yield
 
 
 def curves(made_up, metric="eval/return_mean", **options):
     study = made_up.study()
-    return draw_curves(study, sheets(study)[0], metric, Options(**options), "")
+    picture = draw_curves(study, sheets(study, Options())[0], metric, Options(**options), "")
+    return picture and picture.figure
 
 
 def legend(figure):
@@ -60,7 +62,7 @@ def test_final_return_is_drawn_against_whichever_number_was_swept(made_up):
     made_up.add([4, 6])
     for samples in (64, 4, 16):
         made_up.add([samples - 1, samples + 1], operator="best_of_n", samples=samples)
-    (figure,) = draw_sensitivities(made_up.study(), "se")
+    (figure,) = (picture.figure for picture in draw_sensitivities(made_up.study(), Options()))
     (axis,) = figure.axes
     line, _, (bars,) = axis.containers[0]
     assert line.get_xydata().tolist() == [[4, 4], [16, 16], [64, 64]]
@@ -74,7 +76,7 @@ def test_a_large_grid_is_split_so_that_every_line_can_be_told_apart(made_up):
         for index in range(count):
             made_up.add([1], algorithm=algorithm, expectile=0.5 + index / 32)
     study = made_up.study()
-    split = sheets(study)
+    split = sheets(study, Options())
     assert {variant for sheet in split for variant in sheet} == set(study.variants)
     for sheet in split:
         assert len({repr(style) for style in sheet.values()}) == len(sheet) <= MOST_LINES

@@ -62,6 +62,24 @@ def test_runs_on_different_code_of_an_environment_are_never_compared_or_pooled(m
     assert all(name.startswith(f"{ENV} {word}") for name in found)
 
 
+def test_a_data_file_that_a_run_read_counts_as_code_unless_the_launch_vouches_for_it(make_up):
+    sweeps = [
+        add(
+            make_up(name),
+            seed,
+            env=ENV,
+            env_code={"toys": "a"},
+            first_seed=seed,
+            commit={"files": {"r.json": name}},
+        )
+        for seed, name in enumerate("ab")
+    ]
+    assert sorted(each["TD3"] for each in scores(combined(*sweeps)).values()) == [[0], [1]]
+    for each in sweeps:
+        add(each, 2, env=ENV, env_code={"toys": "a", "r.json": "b"}, first_seed=2)
+    assert scores(combined(*sweeps)) == {ENV: {"TD3": [0, 1, 2]}}
+
+
 def test_only_the_files_that_both_records_have_hashed_are_compared(make_up):
     old = add(make_up("old"), 1, env=ENV, env_code={"toys": "a", "cache.npy": "a"})
     code = {"toys": "a", "robot.json": "b", "cache.npy": None}

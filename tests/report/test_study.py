@@ -24,8 +24,8 @@ def notes(made_up, **options):
     return " ".join(cautions(study, compare_overall(study), made_up.sources()))
 
 
-def treatments(study):
-    return [(record["state"], record["treatment"]) for record in gaps_table(study).records]
+def treatments(made_up, study):
+    return [(record["state"], record["treatment"]) for record in gaps_table(study, made_up.sources()).records]
 
 
 def test_final_is_the_mean_of_the_last_five_evaluations_and_at_step_moves_it(made_up):
@@ -48,12 +48,12 @@ def test_the_run_furthest_behind_sets_the_step_unless_at_step_leaves_it_out(made
     made_up.add([[], [0]], state="stopped", first_seed=2, expectile=0.75)
     assert finals(made_up.study()) == {"TD3": [40, 40], "VI-TD3 expectile=0.75": [40, 40]}
     unstarted = [(each, "left out: no evaluation after step 0") for each in ("pending", "stopped")]
-    assert treatments(made_up.study()) == [(state, "counted at step 60"), *unstarted]
+    assert treatments(made_up, made_up.study()) == [(state, "counted at step 60"), *unstarted]
     assert "walker-walk at step 60 of 100" in notes(made_up)
 
     later = made_up.study(at_step=100)
     assert finals(later) == {"TD3": [80, 80], "VI-TD3 expectile=0.75": [80]}
-    assert treatments(later)[0] == (state, "left out: nothing to compare at step 100")
+    assert treatments(made_up, later)[0] == (state, "left out: nothing to compare at step 100")
     assert "3 of 6 runs" in notes(made_up, at_step=100)
 
 
@@ -62,7 +62,7 @@ def test_a_diverged_seed_keeps_its_last_score_and_does_not_set_the_step(made_up)
     study = made_up.study()
     assert study.tasks[0].step == 100
     assert finals(study) == {"TD3": [80, 3, (60 + 70 + 3 * 80) / 5]}
-    assert treatments(study) == [("diverged", "keeps its last score")] * 2
+    assert treatments(made_up, study) == [("diverged", "keeps its last score")] * 2
     assert "last score: 2." in notes(made_up)
     assert "last score: 1." in notes(made_up, at_step=80)
 

@@ -49,6 +49,12 @@ def test_the_verdict_claims_no_more_than_the_seeds_show(made_up, baseline, ours,
     assert headline(made_up.study(), None).endswith(expected)
 
 
+def test_a_baseline_that_wins_is_the_best_setting(made_up):
+    made_up.add(900 + SEEDS).add(100 + SEEDS, expectile=0.75)
+    (row,) = verdict_table(made_up.study()).rows
+    assert row[2:6] == ["TD3", "900.0 ± 7.1", "VI-TD3 expectile=0.75 vs TD3", "-800.0"]
+
+
 def test_the_best_overall_need_not_be_the_best_on_any_task(made_up):
     for env, returns in {"hopper-hop": (100, 600, 500, 100), "walker-run": (100, 100, 500, 600)}.items():
         for expectile, mean in zip((0.5, 0.6, 0.7, 0.8), returns, strict=True):

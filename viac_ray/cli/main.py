@@ -15,7 +15,7 @@ from viac_ray.redact import redact
 COMMANDS = (
     *(launching.init, launching.sweep, launching.resume, launching.stop),
     *(watching.status, watching.logs, tracking.ui, tracking.sync),
-    *(results.report, results.export, results.eval, results.prune, merging.merge),
+    *(results.report, results.export, results.eval, results.prune, results.delete, merging.merge),
     *(doctor.doctor, gpi.gpi),
 )
 

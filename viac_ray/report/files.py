@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
 
 import jinja2
@@ -28,12 +29,14 @@ _LATEX = str.maketrans(
 )
 
 
-def make_report(sweeps: Sequence[SweepFolder], options: Options, out: Path) -> Report:
-    if out.exists() and not out.is_dir():
+def make_report(sweeps: Sequence[SweepFolder], options: Options, out: Path | None) -> Report:
+    """Builds the report, and writes it to the folder `out` if one is given."""
+    if out and out.exists() and not out.is_dir():
         raise UserError(f"--out {out} is a file. Give a folder.")
-    report = build_report(read_sources(sweeps), options)
+    report = build_report(read_sources(sweeps, options.compare), options)
     try:
-        write_report(report, out)
+        if out:
+            write_report(report, out)
     except OSError as error:
         raise UserError(f"Cannot write the report to --out {out}: {error}") from error
     return report
@@ -43,6 +46,8 @@ def write_report(report: Report, folder: Path) -> Path:
     """Returns the page. An earlier report's figures and tables are removed, lest they pass for new ones."""
     templates = _templates()
     page = folder / PAGE
+    pngs = {name: figure.saved_as("png") for name, figure in report.figures.items()}
+    narrow = {name: figure.saved_as("png") for name, figure in report.figures_for_phones().items()}
     for name in _OUR_LINK.findall(page.read_text("utf-8", "replace")) if page.exists() else []:
         (folder / name).unlink(missing_ok=True)
     for kind in ("figures", "tables"):
@@ -53,9 +58,12 @@ def write_report(report: Report, folder: Path) -> Path:
             latex = templates.get_template("table.tex").render(table=part)
             (folder / f"tables/{part.name}.tex").write_text(latex, "utf-8")
         else:
-            (folder / f"figures/{part.name}.png").write_bytes(part.png)
-            (folder / f"figures/{part.name}.pdf").write_bytes(part.pdf)
-    page.write_text(templates.get_template("page.html").render(report=report), "utf-8")
+            (folder / f"figures/{part.name}.png").write_bytes(pngs[part.name])
+            (folder / f"figures/{part.name}.pdf").write_bytes(part.figure.saved_as("pdf"))
+    script = templates.get_template("framed.js").render()
+    # The page's policy lets only the script with this hash run.
+    shown = {"pngs": pngs, "narrow": narrow, "script": script, "hash": sha256(script.encode()).digest()}
+    page.write_text(templates.get_template("page.html").render(report=report, **shown), "utf-8")
     return page
 
 

@@ -23,22 +23,31 @@ def labels_of(launch: Launch, runs: Iterable[Run] | None = None) -> dict[str, st
 def group_names(launch: Launch, runs: Sequence[Run] | None = None) -> dict[str, str]:
     """As `short_groups`, but a run that has a label is named by its task and its method."""
     runs = launch.runs if runs is None else runs
-    names, labels = short_groups(runs), labels_of(launch, runs)
+    return labelled_groups(runs, labels_of(launch, runs))
+
+
+def labelled_groups(runs: Sequence[Run], labels: Mapping[str, str]) -> dict[str, str]:
+    """As `group_names`, for runs of any launches, with their labels by run id."""
+    names = short_groups(runs)
     settings = {run.id: run.settings for run in runs if run.id in labels}
-    varied = [
-        name for name in _differences([run.settings for run in runs if labels]) if name in TASK_SETTINGS
-    ]
+    varied = set(_differences([run.settings for run in runs if labels])) & set(TASK_SETTINGS[1:])
     for id, method in method_names(settings, labels).items():
         mark = secrets_mark(settings[id]) if "env_config" in varied else ""
-        task = _words(without_secrets(settings[id]), [name for name in varied if name != "env"])
+        task = _words(without_secrets(settings[id]), varied)
         names[id] = " ".join(filter(None, [settings[id]["env"], *task, mark, method]))
     return names
 
 
 def method_names(settings: Mapping[str, Settings], labels: Mapping[str, str]) -> dict[str, str]:
-    """By run id, its label, and the settings in which runs with that label differ on any one task.
+    """By run id, its label, and then the settings of `varied_under`."""
+    varied = varied_under(settings, labels)
+    return {id: " ".join([label, *_words(settings[id], varied[label])]) for id, label in labels.items()}
 
-    A label thus joins settings across tasks, but never pools two settings on one task.
+
+def varied_under(settings: Mapping[str, Settings], labels: Mapping[str, str]) -> dict[str, set[str]]:
+    """For each label, the settings in which its runs differ on any one task. Both arguments go by run id.
+
+    These stay in a method's name, so that a label joins settings across tasks but never pools two on one.
     """
     alike = defaultdict(list)
     for id, label in labels.items():
@@ -46,7 +55,7 @@ def method_names(settings: Mapping[str, Settings], labels: Mapping[str, str]) ->
     varied: dict[str, set[str]] = defaultdict(set)
     for (label, _), each in alike.items():
         varied[label].update(_differences(each))
-    return {id: " ".join([label, *_words(settings[id], varied[label])]) for id, label in labels.items()}
+    return varied
 
 
 def _differences(settings: Sequence[Settings]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -13,7 +14,7 @@ from viac_ray.settings import number
 Wanted = dict[str, str]
 _NUMBER = TypeAdapter(number(float))
 
-# In order of preference. The last two are how the paper's own grids hold their baseline.
+# These are in order of preference. The last three are how the paper's own grids hold their baseline.
 _NO_IMPROVEMENT: tuple[Wanted, ...] = (
     {"operator": "none"},
     {"operator": "expectile", "expectile": "0.5"},
@@ -24,17 +25,19 @@ _NO_IMPROVEMENT: tuple[Wanted, ...] = (
 
 def read_baseline(terms: Sequence[str], variants: Sequence[Variant]) -> Wanted:
     """`--baseline`'s terms, each `name=value`, checked against the variants that exist."""
+    # A label may hold spaces and commas, which otherwise separate terms.
+    split = ([term] if term.startswith("label=") else term.replace(",", " ").split() for term in terms)
     wanted = {}
-    for term in " ".join(terms).replace(",", " ").split():
+    for term in chain.from_iterable(split):
         name, _, value = term.partition("=")
         if not (name and value):
             raise UserError(f"--baseline is {term!r}. Write a setting and its value, as expectile=0.6.")
         known = {name for variant in variants for name in (*variant.settings, *variant.shown)}
-        if name not in known:
+        if name not in {*known, "label"}:
             raise UserError(f"--baseline: the runs cannot differ in `{name}`. {nearest(name, known)}".strip())
         wanted[name] = value
     if not any(_matches(variant, wanted) for variant in variants):
-        choices = "; ".join(variant.label for variant in variants[:12])
+        choices = "; ".join(list(dict.fromkeys(variant.label for variant in variants))[:12])
         raise UserError(f"--baseline {' '.join(terms)} matches no run. The settings include: {choices}.")
     return wanted
 
@@ -54,6 +57,8 @@ def find_baselines(variants: Mapping[Variant, int], wanted: Wanted) -> dict[Vari
             if wanted and len(matching) == 1:
                 return matching[0]
             others = {*SCOPES, *variant.settings} - {"operator", "revision", *rule}
+            if "label" in rule:
+                others -= {name for other in matching for name in other.settings if name not in other.shown}
             equal = [other for other in matching if _agree(variant, other, others)]
             if len({other.key_without("revision") for other in equal}) > 1:
                 equal = [other for other in equal if _agree(variant, other, {"operator"})]
@@ -62,22 +67,31 @@ def find_baselines(variants: Mapping[Variant, int], wanted: Wanted) -> dict[Vari
         return None
 
     found = {variant: baseline(variant) for variant in variants}
+    # No setting says what outside results are like, so they face our baseline if we have only one.
+    ours = {found[variant] or variant for variant in variants if not variant.outside}
+    if len(ours) == 1 and not wanted:
+        found |= dict.fromkeys((variant for variant in variants if variant.outside), ours.pop())
     return {variant: other for variant, other in found.items() if other and other != variant}
 
 
 def _value(variant: Variant, name: str) -> object:
-    """`...` if the variant has no such setting."""
+    """The setting's value, or `...` if the variant has no such setting."""
     return value_of(variant.settings, name) if name in SCOPES else variant.settings.get(name, ...)
 
 
 def _agree(one: Variant, other: Variant, names: set[str]) -> bool:
-    """On each of these settings that both have."""
+    """Whether they are equal in each of these settings that both have."""
     pairs = ((_value(one, name), _value(other, name)) for name in names)
     return all(a == b or a is ... or b is ... for a, b in pairs)
 
 
 def _matches(variant: Variant, wanted: Wanted) -> bool:
-    return all(_reads_as(_value(variant, name), text) for name, text in wanted.items())
+    return all(
+        variant.is_called(text)
+        if name == "label"
+        else not variant.outside and _reads_as(_value(variant, name), text)
+        for name, text in wanted.items()
+    )
 
 
 def _reads_as(value: object, text: str) -> bool:

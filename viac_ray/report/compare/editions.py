@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from viac_ray.provenance.user_code import references
-from viac_ray.runs import Run, digest, value_of
+from viac_ray.runs import Run, digest, is_users_code, value_of
 from viac_ray.storage.sweep_folder import Launch
 
 PARTS = ("env", "operator")
@@ -32,20 +32,22 @@ class Code:
         return self.revision == other.revision
 
 
-def read_code(launch: Launch, run: Run) -> dict[str, Code]:
-    """The code behind each of a run's `PARTS`."""
-    hashes: dict[str, dict[str, str]] = {part: {} for part in PARTS}
+def read_code(launch: Launch, run: Run, files: Mapping[str, str | None]) -> dict[str, Code]:
+    """The code behind each of a run's `PARTS`. `files` are those that its environment read as it trained."""
+    # The launch's hashes prevail, since `--same-code` may have vouched for an edit to one of the files.
+    hashes: dict[str, dict[str, str | None]] = {"env": dict(files), "operator": {}}
     for key in references(run):
         # One name may start with the other, so the longer match owns the key.
         owners = [part for part in PARTS if key.partition("/")[2].startswith(run.settings[part])]
         owner = max(owners, key=lambda part: len(run.settings[part]), default="env")
-        # A file that the environment wrote has no hash.
-        hashes[owner] |= {name: value for name, value in launch.code.get(key, {}).items() if value}
+        hashes[owner] |= launch.code.get(key, {})
+    # A file that the environment wrote has no hash.
+    known = {part: {name: value for name, value in own.items() if value} for part, own in hashes.items()}
     return {
         part: Code(tuple(sorted(found.items())), value_of(run.settings, "revision"))
-        if found or ":" in run.settings[part]
+        if found or is_users_code(run.settings[part])
         else Code()
-        for part, found in hashes.items()
+        for part, found in known.items()
     }
 
 

@@ -6,11 +6,11 @@ from functools import cached_property, reduce
 
 import numpy as np
 
+from viac_ray import metrics
 from viac_ray.report.compare.variants import Variant
 from viac_ray.storage.results import Curves
 
-RETURN, BIAS = "eval/return_mean", "bias/mean"
-TARGET_GAP, GRADIENT_STEPS = "train/target_gap", "train/gradient_steps"
+RETURN, BIAS, TARGET_GAP = metrics.RETURN_MEAN, metrics.BIAS_MEAN, metrics.TARGET_GAP
 FINAL_EVALUATIONS = 5
 
 
@@ -19,7 +19,7 @@ def evaluated_steps(run: Curves) -> np.ndarray:
 
 
 def last_evaluation(run: Curves) -> int:
-    """-1 if there is none."""
+    """The step of the run's last evaluation, or -1 if there is none."""
     return int(evaluated_steps(run).max(initial=-1))
 
 
@@ -46,7 +46,9 @@ def values_at(run: Curves, metric: str, steps: np.ndarray) -> np.ndarray:
 class Group:
     variant: Variant
     runs: list[Curves]
-    task_steps: np.ndarray  # Up to the compared step. Every group on a task is scored on the same ones.
+    # Every group on a task is scored on these. They are empty for a group that is drawn but not compared.
+    task_steps: np.ndarray
+    label: str | None = None  # This is the label that the sweep file gave its runs.
 
     @property
     def final_steps(self) -> np.ndarray:
@@ -60,14 +62,14 @@ class Group:
     @cached_property
     def diverged(self) -> list[Curves]:
         """The seeds whose final score is carried over from an earlier step."""
-        return [run for run in self.runs if last_evaluation(run) < self.final_steps[-1]]
+        return [run for run in self.runs if last_evaluation(run) < self.task_steps.max(initial=0)]
 
     @cached_property
     def returns(self) -> np.ndarray:
         return self.final(RETURN)
 
     def curves(self, metric: str) -> np.ndarray:
-        """`[seed, step]`."""
+        """The metric's values, `[seed, step]`."""
         return np.array([values_at(run, metric, self.steps) for run in self.runs])
 
     def final(self, metric: str) -> np.ndarray:

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from viac_ray.errors import UserError
 from viac_ray.report.compare.editions import PARTS, Code, read_code
 from viac_ray.report.compare.groups import last_evaluation
+from viac_ray.report.compare.outside import Outside, read_outside
+from viac_ray.runs import digest
+from viac_ray.storage.labels import labels_of
 from viac_ray.storage.results import Curves, read_curves
 from viac_ray.storage.sweep_folder import SweepFolder
 
@@ -15,19 +19,28 @@ class Sources:
     names: list[str]
     runs: list[Curves]
     own_code: dict[str, dict[str, Code]]  # This is keyed by run id, and then by `env` or `operator`.
-    repeats: int  # Further copies of runs that are in several sweeps.
+    repeats: int  # This counts the further copies of runs that are in several sweeps.
+    labels: dict[str, str]  # This is keyed by run id.
+    outside: Outside
 
 
-def read_sources(sweeps: Sequence[SweepFolder]) -> Sources:
-    """Of a run that is in several sweeps, the first copy named counts, unless a later one got further."""
+def read_sources(sweeps: Sequence[SweepFolder], compare: Sequence[Path] = ()) -> Sources:
+    """Of a run that is in several sweeps, the first copy named counts, unless a later one got further.
+
+    Likewise the first label of a setting counts. `compare` names files of outside results.
+    """
+    outside = read_outside(compare)
+    labels: dict[str, str] = {}
     distinct = {sweep.name: sweep for sweep in sweeps}
     runs: dict[str, Curves] = {}
     own_code: dict[str, dict[str, Code]] = {}
     copies = 0
     for sweep in distinct.values():
         launch = sweep.last_launch()
+        given = labels_of(launch)
+        labels = {digest(run.settings): given[run.id] for run in launch.runs if run.id in given} | labels
         for curves in read_curves(sweep, launch.runs):
-            key, code, copies = curves.run.id, read_code(launch, curves.run), copies + 1
+            key, code, copies = curves.run.id, read_code(launch, curves.run, curves.commit.files), copies + 1
             kept = runs.get(key)
             edits = {name for part in PARTS for name in own_code.get(key, code)[part].edits(code[part])}
             if edits and kept and kept.steps.size and curves.steps.size:
@@ -39,4 +52,5 @@ def read_sources(sweeps: Sequence[SweepFolder]) -> Sources:
             # Preferring a copy that survived would hide how often the setting diverges.
             if not kept or (kept.state != "diverged" and last_evaluation(curves) > last_evaluation(kept)):
                 runs[key], own_code[key] = curves, code
-    return Sources(list(distinct), list(runs.values()), own_code, copies - len(runs))
+    by_run = {id: label for id, each in runs.items() if (label := labels.get(digest(each.run.settings)))}
+    return Sources(list(distinct), list(runs.values()), own_code, copies - len(runs), by_run, outside)

@@ -1,8 +1,8 @@
 """Decides what is compared with what, at which step, and which runs are left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +11,9 @@ from viac_ray.errors import UserError
 from viac_ray.report.compare.baselines import Wanted, find_baselines, read_baseline
 from viac_ray.report.compare.editions import Code, name_editions
 from viac_ray.report.compare.groups import Group, last_evaluation, shared_steps
+from viac_ray.report.compare.outside import Outside
 from viac_ray.report.compare.sources import Sources
-from viac_ray.report.compare.variants import Variant, name_variants, task_id, task_name, variant_id
+from viac_ray.report.compare.variants import Variant, task_id, task_name, variant_id, variants_by_run
 from viac_ray.report.stats.intervals import Gain, gain
 from viac_ray.runs import Settings, secrets_mark, value_of
 from viac_ray.storage.results import Curves
@@ -22,8 +23,9 @@ from viac_ray.storage.results import Curves
 class Task:
     name: str
     step: int
-    groups: dict[Variant, Group]  # Only those with a run that counts.
-    baselines: dict[Variant, Variant]  # As planned: one that has no data yet is not swapped for another.
+    groups: dict[Variant, Group]  # This holds only those with a run that counts.
+    baselines: dict[Variant, Variant]  # A baseline that has no data yet is not swapped for another.
+    only_drawn: dict[Variant, Group]  # These outside results have no step at which to be compared.
 
     def baseline_of(self, variant: Variant) -> Group | None:
         return self.groups.get(self.baselines[variant]) if variant in self.baselines else None
@@ -37,14 +39,27 @@ class Task:
 
     @property
     def runs(self) -> list[Curves]:
-        return [run for group in self.groups.values() for run in group.runs]
+        """Our own runs that count."""
+        return [run for variant, group in self.groups.items() if not variant.outside for run in group.runs]
 
 
 @dataclass(frozen=True)
 class Study:
-    runs: list[Curves]  # All that were asked for, whether or not they count.
+    runs: list[Curves]  # These are all that were asked for, whether or not they count.
     tasks: list[Task]
     at_step: int | None
+    unlabelled: dict[str, Variant]  # By run id, this is the variant that the run would be with no label.
+
+    @cached_property
+    def by_settings(self) -> "Study":
+        """The same comparisons, with each labelled group back in its place on the grid of settings."""
+        tasks = []
+        for task in self.tasks:
+            own = {v: self.unlabelled.get(group.runs[0].run.id, v) for v, group in task.groups.items()}
+            groups = {own[v]: replace(group, variant=own[v]) for v, group in task.groups.items()}
+            baselines = {own.get(v, v): own.get(b, b) for v, b in task.baselines.items()}
+            tasks.append(replace(task, groups=groups, baselines=baselines))
+        return replace(self, tasks=tasks)
 
     @cached_property
     def variants(self) -> list[Variant]:
@@ -60,21 +75,30 @@ class Study:
         return {run.run.id: task for task in self.tasks for run in task.runs}
 
 
+def name_of(groups: Sequence[Group], tasks: Iterable[Task], otherwise: str) -> str:
+    """The groups' label, if on these tasks it is theirs and theirs alone."""
+    label = groups[0].label
+    labelled = {group for task in tasks for group in task.groups.values() if group.label == label}
+    return label if label and labelled == set(groups) else otherwise
+
+
 def plan_study(sources: Sources, baseline: Sequence[str] = (), at_step: int | None = None) -> Study:
     """Splits the runs into tasks, and each task's runs into the seeds of each variant."""
     runs, task_names = sources.runs, _name_tasks(sources)
     settings = _variant_settings(sources, task_names)
-    variants = name_variants(settings.values())
-    ordered = sorted(variants.values(), key=lambda variant: variant.order)
-    wanted = read_baseline(baseline, ordered) if baseline else {}
+    variants = variants_by_run(settings, sources.labels)
     planned: dict[str, dict[Variant, list[Curves]]] = {}
-    for run in sorted(runs, key=lambda run: run.run.seed):
-        variant = variants[variant_id(settings[run.run.id])]
-        planned.setdefault(task_names[run.run.id], {}).setdefault(variant, []).append(run)
+    for run in sorted(runs, key=lambda run: (variants[run.run.id].order, run.run.seed)):
+        planned.setdefault(task_names[run.run.id], {}).setdefault(variants[run.run.id], []).append(run)
+    _add_outside(planned, sources.outside)
+    every = sorted(
+        {variant: None for groups in planned.values() for variant in groups}, key=lambda v: v.order
+    )
+    wanted = read_baseline(baseline, [*every, *variants.values()]) if baseline else {}
     tasks = [
         task
         for name, groups in sorted(planned.items())
-        if (task := _plan_task(name, {v: groups[v] for v in ordered if v in groups}, wanted, at_step))
+        if (task := _plan_task(name, groups, wanted, at_step, sources.labels))
     ]
     if at_step is not None and not tasks:
         furthest = max(0, *map(last_evaluation, runs))
@@ -82,7 +106,20 @@ def plan_study(sources: Sources, baseline: Sequence[str] = (), at_step: int | No
             f"--at-step is {at_step:,}, but no evaluation after step 0 can be compared there. "
             f"The furthest is at step {furthest:,}."
         )
-    return Study(runs, tasks, at_step)
+    plain = variants_by_run(settings, {}) if sources.labels else variants
+    return Study(runs, tasks, at_step, plain)
+
+
+def _add_outside(planned: dict[str, dict[Variant, list[Curves]]], outside: Outside) -> None:
+    theirs = sorted({env for _, env in outside})
+    if theirs and not planned.keys() & set(theirs):
+        raise UserError(
+            f"--compare: no `env` in it is a task of the sweep. It has {', '.join(theirs[:6])}; "
+            f"the sweep has {', '.join(sorted(planned)[:6])}."
+        )
+    for (label, env), seeds in outside.items():
+        if env in planned:
+            planned[env][Variant.from_outside(label)] = seeds
 
 
 def _name_tasks(sources: Sources) -> dict[str, str]:
@@ -125,9 +162,15 @@ def _variant_settings(sources: Sources, task_names: dict[str, str]) -> dict[str,
 
 
 def _plan_task(
-    name: str, planned: dict[Variant, list[Curves]], wanted: Wanted, at_step: int | None
+    name: str,
+    planned: dict[Variant, list[Curves]],
+    wanted: Wanted,
+    at_step: int | None,
+    labels: dict[str, str],
 ) -> Task | None:
-    counted = {v: [run for run in runs if _counts(run, at_step)] for v, runs in planned.items()}
+    counted = {
+        v: [run for run in runs if _counts(run, at_step)] for v, runs in planned.items() if not v.outside
+    }
     if not (everyone := [run for runs in counted.values() for run in runs]):
         return None
     steps = shared_steps(everyone)
@@ -136,9 +179,16 @@ def _plan_task(
     waiting = at_step and all(run.state == "diverged" and last_evaluation(run) < at_step for run in everyone)
     if waiting or not steps.any():
         return None
-    groups = {v: Group(v, runs, steps) for v, runs in counted.items() if runs}
+    only_drawn = {}
+    for variant, runs in ((variant, runs) for variant, runs in planned.items() if variant.outside):
+        theirs = shared_steps(runs)
+        if (common := np.intersect1d(steps, theirs)).any() and (at_step is None or theirs[-1] >= steps[-1]):
+            steps, counted[variant] = common, runs
+        else:
+            only_drawn[variant] = Group(variant, runs, steps[:0])
+    groups = {v: Group(v, runs, steps, labels.get(runs[0].run.id)) for v, runs in counted.items() if runs}
     revisions = {v: value_of(runs[0].run.settings, "revision") for v, runs in planned.items()}
-    return Task(name, int(steps[-1]), groups, find_baselines(revisions, wanted))
+    return Task(name, int(steps[-1]), groups, find_baselines(revisions, wanted), only_drawn)
 
 
 def _counts(run: Curves, at_step: int | None) -> bool:

@@ -2,16 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from viac_ray.redact import redact, without_secrets
 from viac_ray.runs import SCOPES, Settings, default_settings, digest, value_of
-from viac_ray.settings import OPERATORS
+from viac_ray.settings import OPERATORS, ExpectileSettings
+from viac_ray.storage.labels import TASK_SETTINGS, varied_under
 
-# These change what a return means, so runs that differ in them are never compared.
-TASK_SETTINGS = ("env", "env_config", "max_episode_steps")
+OUTSIDE = "[outside]"
 # A variant has these only where it needs them to be told from another.
 _EDITION = ("revision", "operator code")
 _DM_CONTROL_NAME = re.compile(r"[a-z][a-zA-Z_]*-(?!v\d+$)[a-z0-9_]+")
@@ -19,11 +19,20 @@ _DM_CONTROL_NAME = re.compile(r"[a-z][a-zA-Z_]*-(?!v\d+$)[a-z0-9_]+")
 
 @dataclass(frozen=True)
 class Variant:
-    """All of a run's settings but its task. The page calls this a setting."""
+    """All of a run's settings but its task, or else all that share a label. The page calls this a setting.
+
+    Variants with one label are equal, though each keeps the `settings` of its own task.
+    """
 
     id: str
     settings: Settings = field(compare=False)
-    shown: Settings = field(compare=False)  # Those that its label spells out.
+    shown: Settings = field(compare=False)  # Its label spells these out.
+    title: str | None = field(default=None, compare=False)  # This stands for the algorithm and operator.
+    outside: bool = False  # Someone else's results have no settings.
+
+    @classmethod
+    def from_outside(cls, label: str) -> "Variant":
+        return cls(label, {"algorithm": "", "operator": ""}, {}, f"{label} {OUTSIDE}", outside=True)
 
     @property
     def label(self) -> str:
@@ -32,18 +41,35 @@ class Variant:
     def label_without(self, hidden: str | None = None) -> str:
         algorithm, operator = self.settings["algorithm"].upper(), self.settings["operator"]
         named = [] if operator in ("none", "expectile") else [operator]
-        values = [f"{name}={_text(value)}" for name, value in self.shown.items() if name != hidden]
-        return " ".join([algorithm if operator == "none" else f"VI-{algorithm}", *named, *values])
+        title = self.title or " ".join([algorithm if operator == "none" else f"VI-{algorithm}", *named])
+        return " ".join([title, *(f"{k}={_text(value)}" for k, value in self.shown.items() if k != hidden)])
+
+    def is_called(self, name: str) -> bool:
+        """Whether `name` is its label, or the title that starts its label."""
+        return name in (self.label, self.title, self.label.removesuffix(f" {OUTSIDE}"))
 
     def key_without(self, name: str) -> str:
-        """Equal for variants that differ in this setting alone."""
+        """A key that is equal for variants that differ in this setting alone."""
         return digest({k: v for k, v in self.settings.items() if k != name})
+
+    @property
+    def expectile(self) -> float | None:
+        """The paper's tau. A user's operator may mean anything by a setting of that name, so it has none."""
+        built_in = OPERATORS.get(self.settings["operator"]) is ExpectileSettings
+        return self.settings["expectile"] if built_in else None
 
     @property
     def order(self) -> tuple:
         values = [(k, (0, v) if is_number(v) else (1, _text(v))) for k, v in self.shown.items()]
         operator = self.settings["operator"]
-        return self.settings["algorithm"], operator != "none", operator, values
+        return (
+            self.outside,
+            self.settings["algorithm"],
+            operator != "none",
+            operator,
+            self.title or "",
+            values,
+        )
 
 
 def is_number(value: Any) -> bool:
@@ -67,6 +93,21 @@ def is_plain_dm_control(task: str) -> bool:
 
 def variant_id(settings: Settings) -> str:
     return digest(_without_task(settings))
+
+
+def variants_by_run(settings: Mapping[str, Settings], labels: Mapping[str, str]) -> dict[str, Variant]:
+    """Each run's variant. The arguments and the result all go by run id."""
+    named = name_variants(own for id, own in settings.items() if id not in labels)
+    for key, variant in named.items():
+        if variant.label in labels.values():
+            named[key] = replace(variant, title=f"{variant.label} (unlabelled)", shown={})
+    found = {id: named[variant_id(own)] for id, own in settings.items() if id not in labels}
+    varied = varied_under(settings, labels)
+    for id, label in labels.items():
+        own = _without_task(settings[id])
+        shown = {name: value for name, value in (_spelled_out(own) | own).items() if name in varied[label]}
+        found[id] = Variant(digest([label, shown]), own, shown, label)
+    return found
 
 
 def name_variants(all_settings: Iterable[Settings]) -> dict[str, Variant]:

@@ -3,8 +3,8 @@
 from textwrap import fill
 
 import numpy as np
+from matplotlib import rcParams
 from matplotlib.artist import Artist
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from viac_ray.report.compare.overall import THRESHOLDS, Overall
@@ -12,16 +12,18 @@ from viac_ray.report.compare.variants import Variant
 from viac_ray.report.figures import canvas
 from viac_ray.report.figures.canvas import Picture
 from viac_ray.report.figures.palette import Sheet
+from viac_ray.report.options import Options
 
 
-def draw_aggregates(overall: Overall, sheet: Sheet, suffix: str) -> Picture:
+def draw_aggregates(overall: Overall, sheet: Sheet, options: Options, suffix: str) -> Picture:
     """`sheet` holds only variants of `overall`."""
     columns = {"Interquartile mean score": overall.interquartile_means}
     if sheet.keys() & overall.baselines.keys():
         columns["Probability of beating the baseline"] = overall.improvement_probabilities
-    labels = [fill(_label(overall, variant), 44) for variant in sheet]
-    height = 1.2 + 0.1 * len(labels) + 0.2 * len(labels) * max(label.count("\n") + 1 for label in labels)
-    figure = Figure(figsize=(2.8 + 3.3 * len(columns), height), dpi=canvas.DPI, layout="constrained")
+    width = canvas.chosen_size(options)[0] or 2.8 + 3.3 * len(columns)
+    labels = [fill(_label(overall, v), canvas.characters_in(0.42 * width, "ytick.labelsize")) for v in sheet]
+    lines = 4 + len(labels) * (0.5 + max(label.count("\n") + 1 for label in labels))
+    figure = canvas.StyledFigure(width, lines * rcParams["font.size"] / 50)
     axes = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
     for axis, (x_label, estimates) in zip(axes, columns.items(), strict=True):
         for row, (variant, style) in enumerate(sheet.items()):
@@ -35,8 +37,16 @@ def draw_aggregates(overall: Overall, sheet: Sheet, suffix: str) -> Picture:
                     alpha=0.55,
                     solid_capstyle="butt",
                 )
-                axis.plot(value, row, "|", color="black", markersize=11, markeredgewidth=1.5, clip_on=False)
-        axis.set_xlabel(x_label)
+                axis.plot(
+                    value,
+                    row,
+                    "|",
+                    color=rcParams["text.color"],
+                    markersize=11,
+                    markeredgewidth=1.5,
+                    clip_on=False,
+                )
+        axis.set_xlabel(fill(x_label, canvas.characters_in(0.62 * width / len(columns), "axes.labelsize")))
     axes[0].set_yticks(range(len(sheet)), labels)
     axes[0].set_ylim(len(sheet) - 0.4, -0.6)
     for axis in axes[1:]:
@@ -45,13 +55,13 @@ def draw_aggregates(overall: Overall, sheet: Sheet, suffix: str) -> Picture:
     note = _footnote(overall)
     if any(label.endswith(canvas.DAGGER) for label in labels):
         note += f"\n{canvas.DIVERGED_NOTE}"
-    figure.supxlabel(note, size=9)
-    return canvas.picture(figure, f"aggregates{suffix}", "Aggregate scores", overall.scale)
+    caption = overall.scale + canvas.finish(figure, {}, note, options)
+    return Picture(f"aggregates{suffix}", "Aggregate scores", caption, figure)
 
 
-def draw_profiles(overall: Overall, sheet: Sheet, suffix: str) -> Picture:
-    figure, (axis,) = canvas.panels([""], "Score", "Share of runs above the score")
-    figure.set_figwidth(7)
+def draw_profiles(overall: Overall, sheet: Sheet, options: Options, suffix: str) -> Picture:
+    figure, (axis,) = canvas.panels([""], "Score", "Share of runs above the score", options)
+    figure.set_figwidth(canvas.chosen_size(options)[0] or 7)
     entries: dict[str, Artist] = {}
     for variant, style in sheet.items():
         share, low, high = overall.profile(variant)
@@ -59,9 +69,9 @@ def draw_profiles(overall: Overall, sheet: Sheet, suffix: str) -> Picture:
         axis.plot(THRESHOLDS, share, **style)
         entries[_label(overall, variant)] = Line2D([], [], **style)
     axis.set(xlim=(0, 1), ylim=(-0.02, 1.02), yticks=np.linspace(0, 1, 5))
-    canvas.add_legend(figure, entries, _footnote(overall))
+    note = canvas.finish(figure, entries, _footnote(overall), options)
     caption = f"{overall.scale} The bands hold at one score at a time."
-    return canvas.picture(figure, f"profiles{suffix}", "Performance profiles", caption)
+    return Picture(f"profiles{suffix}", "Performance profiles", caption + note, figure)
 
 
 def _label(overall: Overall, variant: Variant) -> str:

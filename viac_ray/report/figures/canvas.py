@@ -2,24 +2,33 @@
 
 import io
 import math
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from textwrap import fill
+from typing import Any
 
-import matplotlib
+import matplotlib.style
 import numpy as np
+from matplotlib import rcParams, rcParamsDefault, rcsetup
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
+from viac_ray.errors import UserError, nearest, one_line
 from viac_ray.report.compare.groups import Group
+from viac_ray.report.options import Options, Style
 from viac_ray.report.tables.table import DAGGER, NOTHING
 
+# These are Okabe and Ito's colours, without the yellow, which is lost on white.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
 STYLE: dict = {
     "font.size": 10,
-    "axes.titlesize": 11,
+    "axes.titlesize": "medium",
+    "axes.prop_cycle": rcsetup.cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
@@ -29,6 +38,8 @@ STYLE: dict = {
     "legend.frameon": False,
     "legend.handlelength": 2.6,
     "legend.columnspacing": 1.4,
+    "legend.title_fontsize": "small",
+    "figure.dpi": 150,
     "text.parse_math": False,  # A `$` in a user's name is a dollar sign.
     "pdf.fonttype": 42,  # Publishers refuse the default, Type 3.
 }
@@ -38,37 +49,91 @@ BAND_NAMES = {
     "bootstrap": "a 95% bootstrap interval",
 }
 DIVERGED_NOTE = f"{DAGGER}A diverged seed keeps its last value."
-DPI = 150
-_INCHES_PER_CHARACTER = 0.078
+_EMS_PER_CHARACTER = 0.58
+
+
+class StyledFigure(Figure):
+    """A figure that is saved in the style that it was drawn in, as fonts are chosen only then."""
+
+    def __init__(self, width: float, height: float) -> None:
+        super().__init__(figsize=(width, height), layout="constrained")
+        self._style: Any = {key: rcParams[key] for key in rcParamsDefault if key != "backend"}
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with matplotlib.rc_context(self._style):
+            super().savefig(*args, **kwargs)
+
+    def saved_as(self, kind: str) -> bytes:
+        """The bytes of a `png` or `pdf` file, which are the same every time."""
+        data = io.BytesIO()
+        self.savefig(data, format=kind, metadata={"CreationDate": None} if kind == "pdf" else None)
+        return data.getvalue()
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows this."""
+        return self.saved_as("png")
 
 
 @dataclass(frozen=True)
 class Picture:
-    name: str  # The stem of its files.
+    name: str  # This is the stem of its files.
     title: str
     caption: str
-    png: bytes
-    pdf: bytes
-    inches: float  # Its width.
+    figure: StyledFigure
 
 
-def styled() -> AbstractContextManager:
-    """Ours alone, whatever the user's matplotlibrc says."""
-    defaults = {key: value for key, value in matplotlib.rcParamsDefault.items() if key != "backend"}
-    return matplotlib.rc_context(defaults | STYLE)
+@contextmanager
+def styled(styles: Sequence[Style] = ()) -> Iterator[None]:
+    """Draws in our style with the given ones over it, whatever the user's matplotlibrc says."""
+    defaults = {key: value for key, value in rcParamsDefault.items() if key != "backend"}
+    with matplotlib.rc_context(defaults | STYLE):
+        for style in styles:
+            try:
+                matplotlib.style.use(style)  # type: ignore[arg-type]
+            except OSError:
+                hint = nearest(str(style), matplotlib.style.available, "Give a .mplstyle file, or a name.")
+                raise UserError(f"--style {style} is no file, and no style of matplotlib's. {hint}") from None
+            except (KeyError, ValueError) as error:
+                raise UserError(f"--style is not a matplotlib style ({one_line(error)}).") from None
+        yield
 
 
-def panels(titles: Sequence[str], x_label: str, y_label: str) -> tuple[Figure, list[Axes]]:
-    columns = len(titles) if len(titles) <= 3 else 2 if len(titles) == 4 else 3 if len(titles) <= 9 else 4
-    rows = math.ceil(len(titles) / columns)
-    size = {1: (5.6, 3.4), 2: (4.2, 3.0), 3: (3.7, 2.7)}.get(columns, (2.9, 2.2))
-    figure = Figure(figsize=(size[0] * columns, size[1] * rows), dpi=DPI, layout="constrained")
-    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(len(titles))]
+def chosen_size(options: Options) -> tuple[float | None, float | None]:
+    """The width and height that the options ask for, or else a style's."""
+    width, height = rcParams["figure.figsize"]
+    if options.width or options.height or [width, height] == list(rcParamsDefault["figure.figsize"]):
+        return options.width, options.height
+    return width, height
+
+
+def characters_in(inches: float, font: Any) -> int:
+    """About how many characters fit on a line, in the font size that this setting of the style gives."""
+    points = FontProperties(size=rcParams[font] or "medium").get_size_in_points()
+    return max(int(inches * 72 / points / _EMS_PER_CHARACTER), 8)
+
+
+def panels(
+    titles: Sequence[str], x_label: str, y_label: str, options: Options
+) -> tuple[StyledFigure, list[Axes]]:
+    """A figure with a panel for each title. `finish` adds the legend's height."""
+    count, width = len(titles), chosen_size(options)[0]
+    columns = count if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+    if width:
+        columns = min(columns, max(1, int(width * 72 / rcParams["font.size"] / 14)))
+    columns = min(options.columns or columns, count)
+    wide, high = {1: (5.6, 3.4), 2: (4.2, 3.0), 3: (3.7, 2.7)}.get(columns, (2.9, 2.2))
+    if width:
+        wide, high = width / columns, max(high * width / columns / wide, 0.16 * rcParams["font.size"])
+    rows, room = math.ceil(count / columns), characters_in(wide * 0.8, "axes.titlesize")
+    titles = [fill(title, room) for title in titles]
+    high += max(title.count("\n") for title in titles) * rcParams["font.size"] / 55
+    figure = StyledFigure(wide * columns, high * rows)
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
     for index, (axis, title) in enumerate(zip(axes, titles, strict=True)):
-        axis.set_title(fill(title, int(size[0] * 10)))
-        axis.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        axis.set_title(title)
+        axis.xaxis.set_major_locator(MaxNLocator(5 if room > 30 else 4, steps=[1, 2, 2.5, 5, 10]))
         axis.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
-        if index + columns >= len(titles):
+        if index + columns >= count:
             axis.set_xlabel(x_label)
         if index % columns == 0:
             axis.set_ylabel(y_label)
@@ -96,25 +161,38 @@ def with_seeds(label: str, groups: Sequence[Group]) -> str:
     return f"{label} (n={seeds}){DAGGER if any(group.diverged for group in groups) else ''}"
 
 
-def add_legend(figure: Figure, entries: dict[str, Artist], footnote: str) -> None:
-    """Below the panels, which keep their size. The footnote lets the figure stand without its page."""
+def finish(figure: StyledFigure, entries: dict[str, Artist], footnote: str, options: Options) -> str:
+    """Adds the legend below the panels, and lays the figure out.
+
+    The footnote lets the figure stand without its page. If `options` leaves it out, it is returned for
+    the page's caption.
+    """
     if any(label.endswith(DAGGER) for label in entries):
         footnote += f"\n{DIVERGED_NOTE}"
     width, height = figure.get_size_inches()
-    room = int((width - 0.3) / _INCHES_PER_CHARACTER)
-    labels = [fill(label, room - 8) for label in entries]
-    note = "\n".join(fill(line, room) for line in footnote.splitlines())
-    columns = max(1, min(len(labels), room // (max(map(len, labels)) + 6)))
-    legend = figure.legend(
-        entries.values(), labels, loc="outside lower center", ncols=columns, title=note, title_fontsize=9
-    )
-    figure.set_size_inches(width, height + legend.get_window_extent().height / DPI)
-
-
-def picture(figure: Figure, name: str, title: str, caption: str) -> Picture:
-    png, pdf = io.BytesIO(), io.BytesIO()
-    figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
-    figure.set_layout_engine(None)  # Otherwise each format is laid out, and so drawn, twice.
-    figure.savefig(png, format="png")
-    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-    return Picture(name, title, caption, png.getvalue(), pdf.getvalue(), figure.get_figwidth())
+    labels = [fill(label, characters_in(width - 0.9, "legend.fontsize")) for label in entries]
+    room = characters_in(width - 0.2, "legend.title_fontsize")
+    note = "\n".join(fill(line, room) for line in footnote.splitlines()) if options.captions else None
+    if labels or note:
+        most = characters_in(width, "legend.fontsize") // (max(map(len, labels), default=0) + 1)
+        for columns in range(max(1, min(len(labels), most)), 0, -1):
+            legend = figure.legend(
+                entries.values(), labels, loc="outside lower center", ncols=columns, title=note
+            )
+            if columns == 1 or legend.get_window_extent().width < figure.bbox.width:
+                break
+            legend.remove()
+        height += legend.get_window_extent().height / figure.dpi
+    figure.set_size_inches(width, chosen_size(options)[1] or height)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "constrained_layout not applied")
+        try:
+            figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+        except UserWarning:
+            raise UserError(
+                f"The panels and their legend do not fit in {width:g} by {figure.get_figheight():g} inches. "
+                "Give a larger --width or --height, other --columns, or a --style with smaller fonts."
+            ) from None
+    with matplotlib.rc_context({"figure.autolayout": False, "figure.constrained_layout.use": False}):
+        figure.set_layout_engine(None)  # Otherwise each format is laid out, and so drawn, twice.
+    return "" if options.captions else " " + footnote.replace("\n", " ")

@@ -8,7 +8,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from viac_ray.report.compare.groups import BIAS, GRADIENT_STEPS, RETURN, TARGET_GAP, Group, last_evaluation
+from viac_ray.metrics import GRADIENT_STEPS
+from viac_ray.report.compare.groups import BIAS, RETURN, TARGET_GAP, Group, last_evaluation
 from viac_ray.report.compare.study import Study
 from viac_ray.report.figures import canvas
 from viac_ray.report.figures.canvas import Picture
@@ -16,7 +17,7 @@ from viac_ray.report.figures.palette import Sheet, Style
 from viac_ray.report.options import Options
 from viac_ray.report.stats.intervals import mean_and_band
 
-# For each metric: its files' stem, title, axis label and meaning.
+# Each metric has its files' stem, title, axis label and meaning.
 CURVES = {
     RETURN: ("return", "Learning curves", "Return", "The return of deterministic evaluation episodes."),
     BIAS: ("bias", "Overestimation", "Overestimation", "The critics' estimate minus the discounted return."),
@@ -26,9 +27,13 @@ _POINTS_UNSMOOTHED = 60
 
 
 def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffix: str) -> Picture | None:
-    """None if no run on the sheet logs the metric."""
+    """The figure, or None if no run on the sheet logs the metric."""
+    by_steps = options.x == "steps"
+    shown = [variant for variant in sheet if by_steps or not variant.outside]
     values = {
-        task: {task.groups[v]: task.groups[v].curves(metric) for v in sheet if v in task.groups}
+        task: {
+            group: group.curves(metric) for group in map((task.groups | task.only_drawn).get, shown) if group
+        }
         for task in study.tasks
     }
     hidden = [
@@ -42,10 +47,10 @@ def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffi
         return None
     stem, title, y_label, meaning = CURVES.get(metric, (re.sub(r"\W", "_", metric), metric, metric, ""))
     groups = [group for own in values.values() for group in own]
-    window = options.smooth or max(1, min(len(group.steps) for group in groups) // _POINTS_UNSMOOTHED)
-    by_steps = options.x == "steps"
+    ours = [len(group.steps) for group in groups if not group.variant.outside]
+    window = options.smooth or max(1, min(ours, default=1) // _POINTS_UNSMOOTHED)
     x_label = "Environment steps" if by_steps else "Gradient steps"
-    figure, axes = canvas.panels([task.name for task in values], x_label, y_label)
+    figure, axes = canvas.panels([task.name for task in values], x_label, y_label, options)
     marked = False
     for axis, (task, own) in zip(axes, values.items(), strict=True):
         means = [_draw(axis, g, v, sheet[g.variant], window, options) for g, v in own.items()]
@@ -63,14 +68,15 @@ def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffi
             entries[canvas.with_seeds(variant.label, drawn)] = Line2D([], [], **style)
     note = f"Mean and {canvas.BAND_NAMES[options.band]} over n seeds"
     note += f", as a running mean of {window} evaluations." if window > 1 else "."
+    if window > 1 and len(ours) < len(groups):
+        note += " Outside results are not smoothed."
     if marked:
         note += " Dotted vertical: the compared step."
     if any(run.state == "diverged" for group in groups for run in group.runs):
         note += " Crosses: a seed diverged."
     if hidden:
         note += f" Not drawn, as a seed never logged this: {'; '.join(hidden)}."
-    canvas.add_legend(figure, entries, note)
-    return canvas.picture(figure, stem + suffix, title, meaning)
+    return Picture(stem + suffix, title, meaning + canvas.finish(figure, entries, note, options), figure)
 
 
 def _running_mean(values: np.ndarray, window: int) -> np.ndarray:
@@ -87,7 +93,7 @@ def _drawable(values: np.ndarray) -> np.ndarray:
 def _draw(
     axis: Axes, group: Group, values: np.ndarray, style: Style, window: int, options: Options
 ) -> np.ndarray:
-    known = _drawable(values)
+    known, window = _drawable(values), 1 if group.variant.outside else window
     # Each seed is smoothed first, so that the band is that of the line drawn.
     smooth = np.array([_running_mean(seed[known], window) for seed in values])
     steps = group.steps[known]
@@ -96,7 +102,8 @@ def _draw(
     kept = np.unique([*range(0, len(x), math.ceil(window / 4)), len(x) - 1])
     mean, low, high = mean_and_band(smooth[:, kept], options.band)
     axis.fill_between(x[kept], low, high, color=style["color"], alpha=0.16, linewidth=0)
-    axis.plot(x[kept], mean, marker="o" if len(kept) == 1 else "", **style)
+    lone: Style = {"marker": "o"} if len(kept) == 1 else {}
+    axis.plot(x[kept], mean, **lone | style)
     if ends := [last_evaluation(run) for run in group.runs if run.state == "diverged"]:
         at = [np.interp(ends, steps[kept], line) for line in (x[kept], mean)]
         axis.plot(*at, "X", color=style["color"], markeredgecolor="white", markersize=8, zorder=4)

@@ -1,6 +1,6 @@
 """A final value against a numeric setting, one panel for each task: the paper's Figures 2 and 4."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import cycle
 
 import numpy as np
@@ -10,39 +10,46 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from viac_ray.report.compare.groups import BIAS, RETURN
-from viac_ray.report.compare.study import Study
+from viac_ray.report.compare.study import Study, name_of
 from viac_ray.report.compare.variants import Variant, is_number
 from viac_ray.report.figures import canvas
 from viac_ray.report.figures.canvas import Picture
-from viac_ray.report.figures.palette import COLOURS, Style, baseline_styles, distinct_styles
-from viac_ray.report.options import Band
+from viac_ray.report.figures.palette import Style, baseline_styles, distinct_styles
+from viac_ray.report.options import Options
 from viac_ray.report.stats.intervals import mean_and_band
 
-Ladder = list[Variant]  # Variants that differ in one number alone, in its order.
+Ladder = list[Variant]  # These variants differ in one number alone, and are in its order.
+_MOST_LADDERS = 6
 _FINALS = {RETURN: "return", BIAS: "bias"}
 
 
-def draw_sensitivities(study: Study, band: Band) -> Iterator[Picture]:
+def draw_sensitivities(study: Study, options: Options) -> Iterator[Picture]:
+    """The figures of final return and bias, for each number that was swept on some task."""
+    study = study.by_settings
     for name in dict.fromkeys(name for variant in study.variants for name in variant.shown):
-        ladders = _ladders(study.variants, name)
-        for page, start in enumerate(range(0, len(ladders), len(COLOURS))):
+        ladders = _ladders(study, name)
+        for page, start in enumerate(range(0, len(ladders), _MOST_LADDERS)):
             for metric in _FINALS:
-                suffix = f"_{page + 1}" if len(ladders) > len(COLOURS) else ""
-                if drawn := _draw(study, name, ladders[start : start + len(COLOURS)], metric, band, suffix):
+                suffix = f"_{page + 1}" if len(ladders) > _MOST_LADDERS else ""
+                if drawn := _draw(
+                    study, name, ladders[start : start + _MOST_LADDERS], metric, options, suffix
+                ):
                     yield drawn
 
 
-def _ladders(variants: Sequence[Variant], name: str) -> list[Ladder]:
+def _ladders(study: Study, name: str) -> list[Ladder]:
     ladders: dict[str, Ladder] = {}
-    for variant in variants:
+    for variant in study.variants:
         if is_number(variant.shown.get(name)) and name != "revision":
             ladders.setdefault(variant.key_without(name), []).append(variant)
-    return [sorted(ladder, key=lambda v: v.shown[name]) for ladder in ladders.values() if len(ladder) > 1]
+    swept = [each for each in ladders.values() if any(len(t.groups.keys() & each) > 1 for t in study.tasks)]
+    return [sorted(ladder, key=lambda variant: variant.shown[name]) for ladder in swept]
 
 
 def _draw(
-    study: Study, name: str, ladders: list[Ladder], metric: str, band: Band, suffix: str
+    study: Study, name: str, ladders: list[Ladder], metric: str, options: Options, suffix: str
 ) -> Picture | None:
+    band = options.band
     rungs = {variant for ladder in ladders for variant in ladder}
     finals = {
         task: {
@@ -58,11 +65,19 @@ def _draw(
     level_styles = dict(zip(baselines, baseline_styles(len(baselines)), strict=True))
     looks = zip(distinct_styles(len(ladders)), cycle("osD^vP"), strict=False)
     ladder_styles: list[Style] = [style | {"marker": marker, "markersize": 4} for style, marker in looks]
+    lines = [(variant.label, [variant], style) for variant, style in level_styles.items()]
+    lines += [(each[0].label_without(name), each, s) for each, s in zip(ladders, ladder_styles, strict=True)]
+    entries: dict[str, Artist] = {}
+    for label, variants, style in lines:
+        if groups := [task.groups[v] for task, own in finals.items() for v in variants if v in own]:
+            label = name_of(groups, finals, label)
+            style["color"] = options.colors.get(label, style["color"])
+            entries[canvas.with_seeds(label, groups)] = Line2D([], [], **style)
 
     y_label = f"Final {_FINALS[metric]}"
     steps = {task.step for task in finals}
     titles = [task.name + (f" (step {task.step:,})" if len(steps) > 1 else "") for task in finals]
-    figure, axes = canvas.panels(titles, name, y_label)
+    figure, axes = canvas.panels(titles, name, y_label, options)
     for axis, (task, own) in zip(axes, finals.items(), strict=True):
         for variant in baselines:
             if variant in own:
@@ -82,17 +97,11 @@ def _draw(
             canvas.fit_scale(axis, [np.array([own[v].mean()]) for v in own if v in rungs])
         _place_ticks(axis, sorted({variant.shown[name] for variant in rungs}))
 
-    entries: dict[str, Artist] = {}
-    lines = [(v.label, [v], style) for v, style in level_styles.items()]
-    lines += [(each[0].label_without(name), each, s) for each, s in zip(ladders, ladder_styles, strict=True)]
-    for label, variants, style in lines:
-        if groups := [task.groups[v] for task, own in finals.items() for v in variants if v in own]:
-            entries[canvas.with_seeds(label, groups)] = Line2D([], [], **style)
     when = f", at step {min(steps):,}" if len(steps) == 1 else ""
-    canvas.add_legend(figure, entries, f"Mean and {canvas.BAND_NAMES[band]} over n seeds{when}.")
+    note = canvas.finish(figure, entries, f"Mean and {canvas.BAND_NAMES[band]} over n seeds{when}.", options)
     stem = f"final_{_FINALS[metric]}_by_{name}{suffix}"
     caption = "The mean of the last five evaluations that the task's runs share."
-    return canvas.picture(figure, stem, f"{y_label} against {name}", caption)
+    return Picture(stem, f"{y_label} against {name}", caption + note, figure)
 
 
 def _place_ticks(axis: Axes, values: list[float]) -> None:

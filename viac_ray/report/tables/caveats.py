@@ -8,16 +8,17 @@ from viac_ray.report.compare.groups import last_evaluation
 from viac_ray.report.compare.overall import Overall
 from viac_ray.report.compare.sources import Sources
 from viac_ray.report.compare.study import Study, Task
+from viac_ray.report.compare.variants import OUTSIDE
 from viac_ray.report.tables.table import Record, Table, formatted, text
-from viac_ray.runs import short_groups
+from viac_ray.storage.labels import labelled_groups
 from viac_ray.storage.results import Curves
 from viac_ray.words import count_states, plural
 
 _STEP = re.compile(r"\bstep [\d,]*\d")
 
 
-def gaps_table(study: Study) -> Table:
-    names = short_groups(each.run for each in study.runs)
+def gaps_table(study: Study, sources: Sources) -> Table:
+    names = labelled_groups([each.run for each in study.runs], sources.labels)
 
     def record(run: Curves) -> Record:
         return {
@@ -64,7 +65,7 @@ def cautions(study: Study, overall: Overall | None, sources: Sources) -> list[st
     notes = []
     if states := count_states(run.state for run in study.runs if run.state != "finished"):
         notes.append(f"Of {len(study.runs):,} runs, not all finished: {states}.")
-    notes += _notes_of_runs(study)
+    notes += _notes_of_runs(study) + _outside_notes(study, sources)
     if left_out := len(study.runs) - len(study.counted):
         notes.append(f"Left out for want of evaluations: {left_out:,} of {len(study.runs):,} runs.")
     if study.at_step is None:
@@ -122,6 +123,26 @@ def _notes_of_runs(study: Study) -> list[str]:
     ]
 
 
+def _outside_notes(study: Study, sources: Sources) -> list[str]:
+    notes = []
+    if compared := [t for t in study.tasks if any(variant.outside for variant in t.groups)]:
+        windows = [f"{t.name} over steps {_window(t)}" for t in compared]
+        notes.append(
+            f"Results marked {OUTSIDE} were not made here, so their steps and returns may be measured "
+            "otherwise. Final values, ours too, use only the evaluations that both sides made: "
+            f"{_some(windows)}."
+        )
+    if drawn := [f"{variant.label} on {task.name}" for task in study.tasks for variant in task.only_drawn]:
+        notes.append(f"Drawn but not compared, for want of a common step to compare at: {_some(drawn)}.")
+    if unused := sorted({env for _, env in sources.outside} - {task.name for task in study.tasks}):
+        notes.append(f"Outside results are left out for tasks that have none of ours: {_some(unused)}.")
+    return notes
+
+
+def _window(task: Task) -> str:
+    return f"{next(iter(task.groups.values())).final_steps[0]:,} to {task.step:,}"
+
+
 def _held_back(study: Study) -> list[str]:
     early = []
     for task in study.tasks:
@@ -135,8 +156,7 @@ def _widened(study: Study) -> list[str]:
     windows = []
     for task in study.tasks:
         if len({run.run.settings["eval_every"] for run in task.runs}) > 1:
-            first = next(iter(task.groups.values())).final_steps[0]
-            windows.append(f"{task.name} over steps {first:,} to {task.step:,}")
+            windows.append(f"{task.name} over steps {_window(task)}")
     reason = "Runs differ in `eval_every`, so final values use the few evaluations that all share"
     return [f"{reason}: {_some(windows)}."] if windows else []
 
@@ -151,7 +171,8 @@ def _baseline_notes(study: Study) -> list[str]:
     }
     if lacking:
         notes.append(f"No baseline with data for: {_some(list(lacking))}. --baseline NAME=VALUE names one.")
-    if any((b.settings["algorithm"], b.settings.get("expectile")) == ("td7", 0.5) for b in study.baselines):
+    baselines = (baseline for task in study.tasks for baseline in task.baselines.values())
+    if any((each.settings["algorithm"], each.expectile) == ("td7", 0.5) for each in baselines):
         notes.append("Expectile 0.5 is not plain TD7, whose loss is Huber's. Add `operator: none` for that.")
     return notes
 

@@ -3,7 +3,7 @@
 import math
 
 from viac_ray.report.compare.groups import Group
-from viac_ray.report.compare.study import Study, Task
+from viac_ray.report.compare.study import Study, Task, name_of
 from viac_ray.report.tables.final_values import final_record
 from viac_ray.report.tables.table import Record, Table, formatted, text, with_error
 from viac_ray.runs import resolve
@@ -37,7 +37,7 @@ def overestimation_table(study: Study) -> Table:
         "Best gain: the best of all expectiles. The bias columns give that best expectile's bias as a share "
         "of the largest bias in the grid, baseline included, and of its own return. ± is one standard error "
         "of the difference, and does not allow for having picked the best.",
-        [_grid_record(task, grid) for task in study.tasks for grid in _grids(task)],
+        [_grid_record(task, grid) for task in study.by_settings.tasks for grid in _grids(task)],
         {
             "Task": text("task"),
             "Grid": text("grid"),
@@ -55,7 +55,7 @@ def overestimation_table(study: Study) -> Table:
 
 def paper_table(study: Study) -> Table:
     records = []
-    for task in study.tasks:
+    for task in study.by_settings.tasks:
         if task.name not in PAPER_TABLE or task.step != PAPER_STEP:
             continue
         published = {
@@ -91,15 +91,20 @@ def _grids(task: Task) -> list[list[Group]]:
     """Compared groups that differ in the expectile alone. 0.5 improves nothing, so it is no candidate."""
     grids: dict[tuple, list[Group]] = {}
     for variant in task.gains:
-        if variant.settings.get("expectile", 0.5) != 0.5:
+        if variant.expectile not in (None, 0.5):
             key = variant.key_without("expectile"), task.baselines[variant]
             grids.setdefault(key, []).append(task.groups[variant])
     return list(grids.values())
 
 
 def _grid_record(task: Task, grid: list[Group]) -> Record:
-    baseline = final_record(task, task.groups[task.baselines[grid[0].variant]])
-    rows = [final_record(task, group) | {"expectile": group.variant.settings["expectile"]} for group in grid]
+    against = task.groups[task.baselines[grid[0].variant]]
+    baseline = final_record(task, against)
+    # A label may cover the whole grid, with its baseline of 0.5.
+    whole = [*grid, against] if against.label == grid[0].label else grid
+    rows: list[Record] = [
+        final_record(task, group) | {"expectile": group.variant.expectile} for group in grid
+    ]
     limit = baseline["bias"] + (baseline["bias_se"] if baseline["seeds"] > 1 else 0)
 
     def winner(kind: str, among: list[Record]) -> Record:
@@ -110,8 +115,8 @@ def _grid_record(task: Task, grid: list[Group]) -> Record:
     largest = max((row["bias"] for row in (baseline, *rows) if row["bias"] > 0), default=math.nan)
     return {
         "task": task.name,
-        "grid": grid[0].variant.label_without("expectile"),
-        "baseline": baseline["setting"],
+        "grid": name_of(whole, [task], grid[0].variant.label_without("expectile")),
+        "baseline": name_of([against], [task], baseline["setting"]),
         "step": task.step,
         # A diverged seed keeps the bias that it had earlier, which would pull the mean under the limit.
         **winner("low_bias", [row for row in rows if row["bias"] <= limit and not row["diverged"]]),
@@ -128,7 +133,7 @@ def _departures(task: Task, grid: list[Group]) -> str:
     usual = resolve({"env": task.name, "operator": "expectile"})[0]
     changed = [f"{k}={v}" for k, v in variant.settings.items() if k != "expectile" and v != usual.get(k)]
     baseline = task.baselines[variant]
-    plain = baseline.settings["operator"] == "none" or baseline.settings.get("expectile") == 0.5
+    plain = baseline.settings["operator"] == "none" or baseline.expectile == 0.5
     same = all(
         variant.settings.get(k) == v
         for k, v in baseline.settings.items()

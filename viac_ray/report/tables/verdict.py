@@ -8,6 +8,7 @@ from viac_ray.report.compare.variants import Variant
 from viac_ray.report.stats.intervals import SEEDS_FOR_A_VERDICT, Gain
 from viac_ray.report.tables.final_values import DIVERGED_NOTE, final_record
 from viac_ray.report.tables.table import (
+    NOTHING,
     Column,
     Record,
     Table,
@@ -62,7 +63,9 @@ def verdict_table(study: Study) -> Table:
     def record(task: Task) -> Record:
         best, verdict = _best(_mean_returns(task), task.gains)
         gain = task.gains.get(best)
+        top = final_record(task, max(task.groups.values(), key=lambda group: group.returns.mean()))
         return final_record(task, task.groups[best]) | {
+            **{f"best_{key}": top[key] for key in ("setting", "return", "return_se")},
             "comparisons": len(task.gains),
             "excludes_zero": ("yes" if gain.excludes_zero else "no") if gain and is_known(gain.low) else None,
             "verdict": verdict,
@@ -73,21 +76,26 @@ def verdict_table(study: Study) -> Table:
         "verdict",
         "The best setting on each task",
         "Final return is the mean of the last five evaluations that the task's runs share, ± one standard "
-        "error over seeds. A task's 95% interval allows for having picked the best of its settings, but not "
-        "for picking among tasks. Seeds are the setting's, then the baseline's. " + DIVERGED_NOTE,
+        "error over seeds. The comparison is of the best challenger with its baseline, and gives the seeds "
+        "of each. A task's 95% interval allows for having picked the best of its settings, but not for "
+        "picking among tasks. " + DIVERGED_NOTE,
         [record(task) for task in study.tasks],
         {
             "Task": text("task"),
             "Step": formatted("step", ","),
-            "Best setting": text("setting"),
-            "Final return": with_error("return"),
-            "Baseline": text("baseline"),
+            "Best setting": text("best_setting"),
+            "Final return": with_error("best_return"),
+            "Comparison": Column(_comparison, numeric=False),
             "Gain": Column(lambda record: rounded(record.get("gain", float("nan")), "+")),
             "95% interval": interval("gain"),
             "Seeds": seeds,
             "Verdict": text("verdict"),
         },
     )
+
+
+def _comparison(record: Record) -> str:
+    return f"{record['setting']} vs {record['baseline']}" if "baseline" in record else NOTHING
 
 
 def _mean_returns(task: Task) -> dict[Variant, float]:
