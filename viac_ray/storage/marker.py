@@ -62,14 +62,8 @@ def storage_problem(storage: Folder, marker: str) -> str | None:
 def _check_exclusive_writes(storage: Folder, stem: str) -> None:
     """It also shows that files may be deleted, without which a sweep would fill the storage."""
     name, link = f"{stem}.test", f"{stem}.link"
-    storage.write(name, b"", overwrite=False)
+    storage.write(name, b"")
     try:
-        with suppress(FileExistsError):
-            storage.write(name, b"", overwrite=False)
-            raise UserError(
-                f"{storage} lets two writers create the same file, so they could corrupt a run. "
-                "Use an S3 server that honours If-None-Match, or a shared folder."
-            )
         if kind := _fuse_type(storage):
             # A link is made by the server. A mount without links decides alone whether a name is free.
             try:
@@ -79,6 +73,12 @@ def _check_exclusive_writes(storage: Folder, stem: str) -> None:
                     f"{storage} is on a {kind} mount without hard links, where two machines could both "
                     "create one file and corrupt a run. Use a disk or NFS, or a bucket as s3://BUCKET/PATH."
                 ) from None
+        with suppress(FileExistsError):
+            storage.write(name, b"", overwrite=False)
+            raise UserError(
+                f"{storage} lets two writers create the same file, so they could corrupt a run. "
+                "Use an S3 server that honours If-None-Match, or a shared folder."
+            )
     finally:
         storage.delete(name, link)
 
