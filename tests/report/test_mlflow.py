@@ -1,74 +1,138 @@
+import shutil
 import socket
 from pathlib import Path
 
 import pytest
+from mlflow import MlflowClient
 
 from viac_ray import Display
+from viac_ray.report import publish as publishing
 from viac_ray.report import publishing_process
-from viac_ray.report.publish import publish
+from viac_ray.tracking.experiment.descriptions import DESCRIPTION
+from viac_ray.tracking.experiment.experiment import Experiment
 from viac_ray.tracking.location import connect, tracking_uri
-from viac_ray.tracking.publisher import Publisher
 
 
-def test_summaries_follow_the_sweep_and_are_never_repeated(made_up, capsys):
-    made_up.add([[0, 10], [0, 30]]).add([[0, 5]], expectile=0.75)
-    sweep, uri = made_up.sweep, tracking_uri(made_up.sweep.storage)
-    experiment, client = Publisher(sweep, uri).experiment_id, connect(uri)
+@pytest.fixture(scope="module")
+def empty_database(tmp_path_factory):
+    connect(f"sqlite:///{(path := tmp_path_factory.mktemp('mlflow') / 'mlflow.db')}")
+    return path
 
-    def summaries():
-        runs = client.search_runs([experiment])
+
+class Shown:
+    """What MLflow has of a made-up sweep."""
+
+    def __init__(self, sweep):
+        self.sweep, self.uri = sweep, tracking_uri(sweep.storage)
+        self.client = MlflowClient(self.uri)
+
+    def publish(self, report=False):
+        publishing.publish(Experiment(self.sweep, self.uri), report=report)
+        return self
+
+    def named(self, kind):
+        experiment = Experiment(self.sweep, self.uri)
+        runs = list(experiment.search(f"tags.`viac.summary` = '{kind}'"))
         assert all(run.info.status == "FINISHED" and "viac.run_id" not in run.data.tags for run in runs)
-        assert sorted(run.data.tags["viac.summary"] for run in runs) == ["report", "seeds", "seeds"]
+        assert len({run.info.run_name for run in runs}) == len(runs)
         return {run.info.run_name: run.info.run_id for run in runs}
 
-    def curve(run_id, key):
-        return sorted((point.step, round(point.value, 6)) for point in client.get_metric_history(run_id, key))
+    def curve(self, run_id, key):
+        return sorted(
+            (each.step, round(each.value, 6)) for each in self.client.get_metric_history(run_id, key)
+        )
 
-    publishing_process.publish_report(sweep, uri, print)
-    assert "viac:" not in capsys.readouterr().err
-    first, lone = summaries(), "mean of 1: walker-walk td3 expectile=0.75"
-    pair = first["mean of 2: walker-walk td3"]
-    assert curve(pair, "summary/return_mean") == [(0, 0), (10, 20)]
-    assert curve(pair, "summary/return_se") == [(0, 0), (10, 10)]
-    assert client.get_run(first[lone]).data.params["expectile"] == "0.75"
-    assert curve(first[lone], "summary/return_se") == []
-    page = Path(client.download_artifacts(first["report"], "report/index.html"))
+    def description(self):
+        return Experiment(self.sweep, self.uri).tags[DESCRIPTION]
+
+
+@pytest.fixture
+def shown(made_up, empty_database):
+    Path(str(made_up.sweep.storage)).mkdir()
+    shutil.copy(empty_database, str(made_up.sweep.storage))
+    return Shown(made_up.sweep)
+
+
+def test_the_report_is_published_once_and_marked_when_the_sweep_moves_on(made_up, shown):
+    made_up.add([[0, 10], [0, 30]]).add([[0, 5]], expectile=0.75)
+    [report] = shown.publish(report=None).named("report").values()
+    page = Path(shown.client.download_artifacts(report, "report/index.html"))
     assert "Runs counted: 3 of 3" in page.read_text()
+    assert shown.publish(report=True).named("report") == {"report": report}
+    assert "3 finished; 30 of 30 steps" in shown.description() and report in shown.description()
+    assert "Verdict: On walker-walk at step 10" in shown.description()
 
-    publish(sweep, uri)
-    assert summaries() == first
-
-    made_up.add([[0, 10, 10], [0, 30, 30], [0, 50, 80]])
-    publish(sweep, uri)
-    second = summaries()
-    assert curve(second["mean of 3: walker-walk td3"], "summary/return_mean") == [(0, 0), (10, 30), (20, 40)]
-    assert second[lone] == first[lone]
-    assert second["report"] != first["report"]
-
-    client.delete_tag(second[lone], "viac.summary_content")  # As if the process had been killed half way.
-    publish(sweep, uri)
-    assert summaries()[lone] != second[lone]
+    made_up.add([[0, 7]], state="stopped", first_seed=2)
+    assert shown.publish(report=None).named("report") == {}
+    assert shown.named("earlier") == {"(out of date) report": report}
+    assert "So far: " in shown.description() and report not in shown.description()
 
 
-def test_a_summary_says_if_it_is_cut_short_or_from_an_earlier_launch(made_up):
-    sweep, uri = made_up.add([900]).sweep, tracking_uri(made_up.sweep.storage)
-    experiment, client = Publisher(sweep, uri).experiment_id, connect(uri)
+def test_means_grow_in_place_and_are_replaced_when_a_point_changes(made_up, shown):
+    made_up.add([[0, 10], [0, 30]], state="stopped").add([[0, 5]], expectile=0.75)
+    first, lone = shown.publish().named("seeds"), "td3 expectile=0.75 (mean of 1), walker-walk"
+    pair = first["td3 (mean of 2 to step 10), walker-walk"]
+    assert shown.curve(pair, "summary/return_mean") == [(0, 0), (10, 20)]
+    assert shown.curve(pair, "summary/return_se") == [(0, 0), (10, 10)]
+    assert shown.client.get_run(first[lone]).data.params["expectile"] == "0.75"
+    assert shown.curve(first[lone], "summary/return_se") == []
+    setting = shown.named("setting")["TD3 (mean of 2, unfinished)"]
 
-    def published():
-        publish(sweep, uri)
-        runs = client.search_runs([experiment], "tags.`viac.summary` != 'report'")
-        return {run.info.run_name: run.data.metrics["summary/return_mean"] for run in runs}
+    made_up.add([[0, 10, 10], [0, 30, 30]])
+    assert shown.publish().named("seeds") == {"td3 (mean of 2), walker-walk": pair, lone: first[lone]}
+    assert shown.named("setting")["TD3 (mean of 2)"] == setting
+    assert shown.curve(setting, "return/walker-walk") == [(0, 0), (10, 20), (20, 20)]
 
-    assert published() == {"mean of 1: walker-walk td3": 900}
+    made_up.add([[0, 50, 80]], first_seed=2)
+    settings = shown.publish().named("setting")
+    assert len(settings) == 2
+    assert shown.curve(settings["TD3 (mean of 3)"], "return/walker-walk") == [(0, 0), (10, 30), (20, 40)]
+
+
+@pytest.mark.parametrize("killed_at", range(5))
+def test_a_kill_at_any_write_leaves_no_wrong_mean_in_the_view(made_up, shown, killed_at):
+    made_up.add([[0, 10]])
+    shown.publish()
+    made_up.add([[0, 30]], first_seed=1)
+    experiment, calls = Experiment(made_up.sweep, shown.uri), iter(range(99))
+
+    def mortal(method):
+        def call(*args, **kwargs):
+            result = method(*args, **kwargs)
+            if next(calls) == killed_at:
+                raise KeyboardInterrupt
+            return result
+
+        return call
+
+    for name in ("delete_run", "create_run", "set_terminated", "log_batch"):
+        setattr(experiment.client, name, mortal(getattr(experiment.client, name)))
+    with pytest.raises(KeyboardInterrupt):
+        publishing.publish(experiment, report=False)
+    right = [(0, 0), (10, 20)]
+    assert all(shown.curve(id, "return/walker-walk") == right for id in shown.named("setting").values())
+    [id] = shown.publish().named("setting").values()
+    assert shown.curve(id, "return/walker-walk") == right and not shown.named("incomplete")
+
+
+def test_a_summary_says_if_it_is_cut_short_or_from_an_earlier_launch(made_up, shown):
+    made_up.add([900])
+    assert list(shown.publish().named("seeds")) == ["td3 (mean of 1), walker-walk"]
     first, made_up.runs = made_up.runs, {}
-    made_up.add([300, [100] * 3], state="failed", steps=200, revision=2)
-    assert published() == {
-        "(earlier launch) mean of 1: walker-walk td3": 900,
-        "mean of 2 to step 20: walker-walk td3": 200,
-    }
+    made_up.add([300, [100] * 3], state="failed", steps=200, gamma=0.9)
+    [(name, id)] = shown.publish().named("seeds").items()
+    assert "(mean of 2 to step 20)" in name and shown.curve(id, "summary/return_mean")[-1] == (20, 200)
+    assert "(earlier launch) td3 (mean of 1), walker-walk" in shown.named("earlier")
     made_up.runs = first
     made_up.add([[]], state="stopped", first_seed=1)
-    assert published()["mean of 1: walker-walk td3"] == 900
+    [id] = shown.publish().named("seeds").values()
+    assert shown.curve(id, "summary/return_mean")[-1] == (100, 900)
+
+
+def test_tasks_that_differ_in_letters_that_mlflow_refuses_get_a_chart_each(made_up, shown):
+    made_up.add([1], env_config={"a": "é/../="}).add([2], env_config={"a": "è/../="})
+    [id] = shown.publish().named("setting").values()
+    assert sorted(shown.client.get_run(id).data.metrics.values()) == [1, 2]
 
 
 @pytest.mark.parametrize("listening, problem", [(True, "not done in 3 s"), (False, "MlflowException")])

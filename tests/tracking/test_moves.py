@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 from dataclasses import replace
 
 import pytest
@@ -18,7 +19,7 @@ from viac_ray.storage.lease import Held, Lease, live_holder
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.sweep.spec.grid import expand
 from viac_ray.tracking import location
-from viac_ray.tracking.destination import destination
+from viac_ray.tracking.experiment.owner import owner_of
 
 [RUN] = expand({"env": "toy", "steps": 10})
 AWKWARD = "a%20b ?c#1 é日本 'q\" [x]{y}&key=%"
@@ -100,28 +101,35 @@ def test_ui_finds_moved_artifacts_and_sync_replaces_those_left_behind(tmp_path, 
     assert policy_and_steps(tmp_path / "bare/mlflow.db") == (10, [0, 10])
 
 
-def test_a_copy_leaves_a_shared_mlflow_to_its_original_but_a_move_keeps_it(
-    tmp_path, published, empty_database
-):
+@pytest.mark.parametrize("on_another_host", [False, True])
+def test_a_copy_gets_its_own_experiment_in_a_shared_mlflow(tmp_path, published, monkeypatch, on_another_host):
     (shared := tmp_path / "shared").mkdir()
-    uri = location.sqlite_uri(shared / "mlflow.db")
-    original = published(tmp_path / "project/runs", shared / "mlflow.db")
-    before, copy = contents(shared), shutil.copytree(original, tmp_path / "project/copy")
-    shutil.copy(empty_database, copy)
-    assert f"{copy}/mlflow.db has all of 1 run" in extend(copy)
-    for command in ("sync", "resume"):
-        assert f"a copy of {original}/s" in viac(
-            command, "s", "--storage", copy, "--tracking-uri", uri, code=2
-        )
-    assert contents(shared) == before
+    original = published(tmp_path / "project/runs", database := shared / "mlflow.db")
+    copy = shutil.copytree(original, tmp_path / "project/copy")
+    if on_another_host:  # There, the copy has the original's path, and the original cannot be seen.
+        monkeypatch.setattr(socket, "gethostname", lambda: "another")
+        original.rename(tmp_path / "out of sight")
+        copy = copy.rename(original)
+    extend(copy)
+    assert policy_and_steps(database) == (10, [0, 10])
+    own = f"s ({owner_of(SweepFolder.existing('s', copy))[:7]})"
+    assert policy_and_steps(database, own) == (20, [0, 10, 20])
 
-    (tmp_path / "link").symlink_to(original)
-    assert destination(SweepFolder.existing("s", tmp_path / "link")) == uri
-    assert (
-        destination(SweepFolder.existing("s2", shutil.copytree(original / "s", original / "s2").parent))
-        == uri
-    )
-    extend(original.rename(tmp_path / "project/moved"))
+
+@pytest.mark.parametrize("way", ["link", "rename", "another disk", "another host"])
+def test_the_same_storage_keeps_its_experiment_however_it_is_reached(tmp_path, published, monkeypatch, way):
+    (shared := tmp_path / "shared").mkdir()
+    original, reached = published(tmp_path / "project/runs", shared / "mlflow.db"), tmp_path / "project/new"
+    if way == "link":
+        reached.symlink_to(original)
+    elif way == "another disk":
+        shutil.copytree(original, reached)
+        shutil.rmtree(original)
+    else:
+        original.rename(reached)
+    if way == "another host":
+        monkeypatch.setattr(socket, "gethostname", lambda: "another")
+    extend(reached)
     assert policy_and_steps(shared / "mlflow.db") == (20, [0, 10, 20])
 
 

@@ -11,10 +11,16 @@ from sweeps import in_mlflow
 
 from viac_ray.report import publishing_process
 from viac_ray.storage.files import Folder
-from viac_ray.sweep.spec.grid import expand
+from viac_ray.storage.labels import LABELS
+from viac_ray.storage.logs import LogWriter
+from viac_ray.storage.sweep_folder import Launch
+from viac_ray.sweep.spec.grid import expand, runs_and_labels
 from viac_ray.tracking import location
 from viac_ray.tracking.background import BackgroundPublisher
-from viac_ray.tracking.publisher import Deleted, Publisher
+from viac_ray.tracking.experiment.descriptions import DESCRIPTION
+from viac_ray.tracking.experiment.experiment import Deleted
+from viac_ray.tracking.experiment.names import Names
+from viac_ray.tracking.publisher import Publisher
 
 RUNS = expand({"env": "toy", "expectile": 0.7, "hidden_size": 8, "seeds": 2, "steps": 1500})
 
@@ -46,7 +52,7 @@ def test_each_run_is_one_named_mlflow_run_with_params_tags_curves_and_policy(swe
     finished, lost = (runs[run.id] for run in RUNS)
     assert points == expected_points()
     assert (finished.info.run_name, finished.info.status, lost.info.status) == (
-        "toy td3 expectile=0.7 seed=0",
+        "expectile=0.7 seed=0, toy td3",
         "FINISHED",
         "KILLED",
     )
@@ -64,7 +70,7 @@ def test_each_run_is_one_named_mlflow_run_with_params_tags_curves_and_policy(swe
     assert listed == [["policy/policy.safetensors"], []]
 
 
-@pytest.mark.parametrize("lost_reply", range(8))
+@pytest.mark.parametrize("lost_reply", range(9))
 def test_a_reply_lost_at_any_point_leaves_no_duplicate_and_no_gap(sweep, uri, lost_reply):
     publisher, calls = Publisher(sweep, uri), iter(range(99))
 
@@ -79,12 +85,13 @@ def test_a_reply_lost_at_any_point_leaves_no_duplicate_and_no_gap(sweep, uri, lo
 
     for name in ("create_run", "log_batch", "log_artifact", "set_terminated"):
         setattr(publisher.client, name, unreliable(getattr(publisher.client, name)))
-    with pytest.raises(TimeoutError):
-        publisher.publish()
+    publisher.publish()
+    [problem] = publisher.problems.values()
+    assert "TimeoutError" in problem
     store_progress(sweep, RUNS[1], range(10, 20), state="stopped")
-    Publisher(sweep, uri).publish()
+    publisher.publish([run.id for run in RUNS])
     runs, points = in_mlflow(uri)
-    assert points == expected_points(19)
+    assert points == expected_points(19) and not publisher.problems
     assert [(runs[run.id].info.status, runs[run.id].data.params["seed"]) for run in RUNS] == [
         ("FINISHED", "0"),
         ("KILLED", "1"),
@@ -151,6 +158,87 @@ def test_a_run_trained_again_from_scratch_is_not_spliced_onto_its_old_curve(swee
     }
     assert lengths == {RUNS[1].group: 2, f"(superseded) {RUNS[1].group}": 10}
     assert sorted(run.info.run_name.startswith("(superseded) ") for run in found) == [False, True]
+
+
+def test_a_refused_upload_holds_back_no_curve_and_no_other_policy(tmp_path, uri):
+    sweep = store_launch(tmp_path, RUNS)
+    for run in RUNS:
+        store_progress(sweep, run, [0, 1500])
+    publisher, calls = Publisher(sweep, uri), iter([False, True, True])
+    upload = publisher.client.log_artifact
+
+    def refusing_once(*arguments):
+        assert len(in_mlflow(uri)[1]) == 4
+        if not next(calls):
+            raise PermissionError("the store is read-only")
+        upload(*arguments)
+
+    def policies():
+        return [run.data.tags.get("viac.policy_step") for _, run in sorted(in_mlflow(uri)[0].items())]
+
+    publisher.client.log_artifact = refusing_once
+    publisher.publish()
+    assert "read-only" in publisher.problems[RUNS[0].id] and set(policies()) == {None, "1500"}
+    publisher.publish(list(publisher.problems))
+    assert policies() == ["1500", "1500"] and not publisher.problems
+
+
+def test_a_waiting_run_is_there_until_it_starts_or_is_no_longer_asked_for(tmp_path, uri):
+    sweep = store_launch(tmp_path, RUNS)
+    publisher = Publisher(sweep, uri)
+    publisher.publish(unstarted=1)
+    assert len(in_mlflow(uri)[0]) == len(publisher.backlog) == 1
+    publisher.publish([])
+    waiting = in_mlflow(uri)[0][RUNS[0].id].info
+    assert (waiting.run_name, waiting.status) == ("expectile=0.7 seed=0 (waiting), toy td3", "SCHEDULED")
+    store_progress(store_launch(tmp_path, RUNS[:1]), RUNS[0], [0, 1500])
+    Publisher(sweep, uri).publish()
+    [only] = in_mlflow(uri)[0].values()
+    assert (only.info.run_id, only.info.run_name) == (waiting.run_id, "expectile=0.7 seed=0, toy td3")
+
+
+def test_a_traceback_goes_when_its_run_recovers_and_the_users_own_words_stay(sweep, uri):
+    def published():
+        Publisher(sweep, uri).publish()
+        return in_mlflow(uri)[0][RUNS[1].id]
+
+    client, id = MlflowClient(uri), published().info.run_id
+    client.set_tag(id, DESCRIPTION, "Mine.")
+    client.set_tag(id, "mlflow.runName", "my run")
+    store_progress(sweep, RUNS[1], [10], state="failed", error="OSError: no")
+    LogWriter(sweep.run(RUNS[1]).folder, 1).append(
+        "line\n" * 9000 + "in fetch http://me:hunter2@host\nOSError: no"
+    )
+    note = published().data.tags[DESCRIPTION]
+    assert "    in fetch http://me:***@host\n    OSError: no\n" in note and note.endswith("\n\nMine.")
+    store_progress(sweep, RUNS[1], [1500], error=None)
+    assert (published().data.tags[DESCRIPTION], published().info.run_name) == ("Mine.", "my run")
+
+
+@pytest.mark.parametrize(
+    ("given", "names"),
+    [
+        ({"env": ["a", "b"]}, ["a td3 seed=0", "b td3 seed=0"]),
+        ({"algorithm": ["td3", "sac"]}, ["td3 seed=0, toy", "sac seed=0, toy"]),
+        ({"gamma": [0.9, 0.8]}, ["gamma=0.9 seed=0, toy td3", "gamma=0.8 seed=0, toy td3"]),
+        (
+            {"variants": [{"label": "VI a"}, {"label": "VI b", "gamma": 0.9}]},
+            ["VI a seed=0, toy", "VI b seed=0, toy"],
+        ),
+    ],
+)
+def test_a_name_starts_with_what_varies(given, names):
+    runs, labels = runs_and_labels({"env": "toy"} | given)
+    named = Names(Launch(runs, {LABELS: labels}), runs)
+    assert [named.of_run(run, "finished") for run in runs] == names
+    assert named.of_run(runs[0], "cut") == f"(cut) {names[0]}"
+
+
+def test_databricks_is_refused(sweep, tmp_path):
+    for uri in ("databricks", "databricks://profile"):
+        assert "Databricks is not supported" in viac(
+            "sync", "s", "--storage", tmp_path, "--tracking-uri", uri, code=2
+        )
 
 
 def test_a_server_that_never_answers_blocks_neither_training_nor_stopping(sweep):

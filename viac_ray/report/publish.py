@@ -1,6 +1,7 @@
-"""A sweep's report and mean curves, as MLflow summaries."""
+"""A sweep's mean curves, verdict and report, as MLflow shows them."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -8,56 +9,107 @@ import numpy as np
 
 from viac_ray.redact import redact
 from viac_ray.report.compare.groups import BIAS, RETURN, TARGET_GAP, Group
+from viac_ray.report.compare.overall import compare_overall
 from viac_ray.report.compare.sources import Sources, read_sources
-from viac_ray.report.compare.study import plan_study
+from viac_ray.report.compare.study import Study, plan_study
 from viac_ray.report.options import Options
 from viac_ray.report.stats.intervals import standard_error
-from viac_ray.runs import digest, short_groups
-from viac_ray.storage.run_folder import SETTLED
-from viac_ray.storage.sweep_folder import SweepFolder
-from viac_ray.tracking.summaries import Summary, publish_summaries
+from viac_ray.report.tables.verdict import headline
+from viac_ray.runs import digest
+from viac_ray.storage.labels import labels_of
+from viac_ray.storage.run_folder import ENDED, SETTLED
+from viac_ray.storage.sweep_folder import Standing
+from viac_ray.tracking.experiment.descriptions import describe_sweep
+from viac_ray.tracking.experiment.experiment import Experiment
+from viac_ray.tracking.experiment.names import COLOUR, Names, colour
+from viac_ray.tracking.experiment.summaries import Summaries, Summary
+from viac_ray.tracking.experiment.views import save_views
+from viac_ray.tracking.syncing import ended_launch, mark_current
 
 # Summaries have keys of their own, so that MLflow never averages a summary in with its seeds.
-_KEYS = {RETURN: "summary/return", BIAS: "summary/bias", TARGET_GAP: "summary/target_gap"}
+_KEYS = {RETURN: "return", BIAS: "bias", TARGET_GAP: "target_gap"}
+# MLflow shows the page in a frame in which links lead nowhere. It lists the files beside that frame.
+_WITHOUT_LINKS = "<style>nav, a[download] { display: none !important }</style>\n"
 
 
-def publish(sweep: SweepFolder, uri: str) -> None:
-    publish_summaries(sweep, uri, _summaries(sweep))
-
-
-def _summaries(sweep: SweepFolder) -> Iterator[Summary]:
-    sources = read_sources([sweep])
-    names = short_groups(each.run for each in sources.runs)
-    for task in plan_study(sources).tasks:
-        for group in task.groups.values():
-            yield _mean_curves(group, names[group.runs[0].run.id])
+def publish(experiment: Experiment, *, report: bool | None = True) -> bool:
+    """Returns whether MLflow has the report. With `report=None`, one is made only if every run has ended."""
+    sweep, ended = experiment.sweep, ended_launch(experiment.sweep)
+    sources, launch = read_sources([sweep]), sweep.last_launch()
+    study, names = plan_study(sources), Names(launch, list(experiment.runs.values()))
+    means = [*_settings(study), *(_seeds(g, names) for task in study.tasks for g in task.groups.values())]
     state = [(r.run.id, r.run.steps, r.commit.origin, r.commit.last_row_step, r.state) for r in sources.runs]
-    yield Summary(
-        "report", "report", digest(sorted(state)), "report", write_artifacts=partial(_write, sources)
-    )
+    made_from = digest([sorted(state), labels_of(launch)])
+    page = Summary("report", "report", "report", sources=made_from, write_artifacts=partial(_write, sources))
+
+    summaries = Summaries(experiment)
+    page_id = summaries.current(page)
+    summaries.keep_only([*means, page] if page_id else means)
+    for summary in means:
+        summaries.publish(summary)
+    save_views(experiment, has_means=bool(means))
+    standings = [Standing(each.run, each.commit, each.state) for each in sources.runs]
+    verdict = headline(study, compare_overall(study))
+    describe_sweep(experiment, standings, verdict, page_id)
+    if not page_id and (all(each.state in ENDED for each in standings) if report is None else report):
+        page_id = summaries.publish(page)
+        describe_sweep(experiment, standings, verdict, page_id)
+    mark_current(experiment, ended)
+    return page_id is not None
 
 
-def _mean_curves(group: Group, name: str) -> Summary:
+def _settings(study: Study) -> Iterator[Summary]:
+    """A run for each setting, with a metric for each task, so that each chart compares like with like."""
+    for index, variant in enumerate(study.variants):
+        groups = {task.name: task.groups[variant] for task in study.tasks if variant in task.groups}
+        curves = {
+            f"{_KEYS[metric]}/{_as_key(task)}": _points(group, group.curves(metric).mean(axis=0))
+            for task, group in groups.items()
+            for metric in (RETURN, BIAS)
+        }
+        # A name starts with what varies, so an algorithm that all of them start with goes last.
+        algorithm = f"VI-{variant.settings['algorithm'].upper()}"
+        shared = all(each.label.startswith(f"{algorithm} ") for each in study.variants)
+        own = variant.label.removeprefix(f"{algorithm} ") if shared else variant.label
+        name = f"{own[:180]} ({_count_seeds(list(groups.values()))})" + f", {algorithm}" * shared
+        yield Summary("setting", f"setting {variant.id}", name, tags={COLOUR: colour(index)}, curves=curves)
+
+
+def _count_seeds(groups: Sequence[Group]) -> str:
+    seeds = "-".join(map(str, sorted({pick(len(group.runs) for group in groups) for pick in (min, max)})))
+    states = [run.state for group in groups for run in group.runs]
+    unfinished = "" if SETTLED.issuperset(states) else ", unfinished"
+    diverged = f", {states.count('diverged')} diverged" if "diverged" in states else ""
+    return f"mean of {seeds}{unfinished}{diverged}"
+
+
+def _seeds(group: Group, names: Names) -> Summary:
     curves = {}
     for metric, key in _KEYS.items():
         values = group.curves(metric)
-        for suffix, line in (("mean", values.mean(axis=0)), ("se", standard_error(values))):
-            known = np.isfinite(line)
-            curves[f"{key}_{suffix}"] = list(
-                zip(group.steps[known].tolist(), line[known].tolist(), strict=True)
-            )
+        curves[f"summary/{key}_mean"] = _points(group, values.mean(axis=0))
+        curves[f"summary/{key}_se"] = _points(group, standard_error(values))
     first = group.runs[0].run
     tags = {
         "viac.summary_group": redact(first.group),
         "viac.seeds": str(len(group.runs)),
         "viac.diverged_seeds": str(sum(run.state == "diverged" for run in group.runs)),
     }
-    title = f"mean of {len(group.runs)}: {name}"
-    if any(run.state not in SETTLED for run in group.runs):  # MLflow's table shows only the last value.
-        title = f"mean of {len(group.runs)} to step {group.steps[-1]:,}: {name}"
-    return Summary(
-        "seeds", digest(first.settings), digest([title, tags, curves]), title, first.settings, tags, curves
-    )
+    # MLflow's table shows only the last value, so the name says if that is not the final one.
+    reach = "" if all(run.state in SETTLED for run in group.runs) else f" to step {group.steps[-1]:,}"
+    name = names.of_group(first, f"(mean of {len(group.runs)}{reach})")
+    return Summary("seeds", digest(first.settings), name, first.settings, tags, curves)
+
+
+def _points(group: Group, line: np.ndarray) -> list[tuple[int, float]]:
+    known = np.isfinite(line)
+    return list(zip(group.steps[known].tolist(), line[known].tolist(), strict=True))
+
+
+def _as_key(task: str) -> str:
+    """A task's name in the letters that a metric's may have. Two tasks never get the same."""
+    plain = " ".join(re.sub(r"[^\w.:-]", " ", task, flags=re.ASCII).split())[:200].strip(".")
+    return task if plain == task else f"{plain} {digest(task)[:6]}"
 
 
 def _write(sources: Sources, folder: Path) -> None:
@@ -65,4 +117,5 @@ def _write(sources: Sources, folder: Path) -> None:
     from viac_ray.report.build import build_report
     from viac_ray.report.files import write_report
 
-    write_report(build_report(sources, Options()), folder)
+    page = write_report(build_report(sources, Options()), folder)
+    page.write_text(page.read_text("utf-8").replace("</head>", f"{_WITHOUT_LINKS}</head>", 1), "utf-8")

@@ -1,6 +1,7 @@
-"""What MLflow is given once a sweep has ended: its report, and each group's mean curves.
+"""The process that gives MLflow a sweep's mean curves and report, so that nothing can hang or fail a command.
 
-The work is done in a process of its own, so that nothing in it can hang or fail the command.
+With `follow STORAGE NAME` it publishes a running sweep, runs included. With `once STORAGE NAME SECONDS` it
+adds the summaries to runs that MLflow already has.
 """
 
 import os
@@ -8,34 +9,46 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from viac_ray.errors import one_line
+from viac_ray.redact import redact
 from viac_ray.storage.files import Folder
+from viac_ray.storage.lease import Lease
 from viac_ray.storage.sweep_folder import SweepFolder
-from viac_ray.tracking.lag import describe_lag
+from viac_ray.tracking.background import PROGRAM
+from viac_ray.tracking.daemon import Daemon
+from viac_ray.tracking.lag import read_progress
 
-SECONDS = 45
+if TYPE_CHECKING:
+    from viac_ray.tracking.experiment.experiment import Experiment
+
+SECONDS = 90
 SECONDS_PER_RUN = 0.25
 
 
 def publish_report(sweep: SweepFolder, tracking_uri: str, say: Callable[[str], None]) -> None:
+    """Adds the summaries, unless the launch's publisher has just done so. It tells `say` of any trouble."""
     try:
         problem = _publish_aside(sweep, tracking_uri, say)
     except (Exception, KeyboardInterrupt) as error:
         problem = one_line(error)
     if problem:
         advice = f"`viac sync {sweep.name}` tries again; `viac report` needs no MLflow."
-        say(f"MLflow lacks the report or summaries ({problem}). {advice}")
+        say(redact(f"MLflow lacks the report or summaries ({problem}). {advice}"))
 
 
 def _publish_aside(sweep: SweepFolder, uri: str, say: Callable[[str], None]) -> str | None:
     """What went wrong, if anything."""
-    if describe_lag(sweep, uri, {}, running=False):
+    published = read_progress(sweep, uri)
+    if published.unreachable:
         return "it did not take all of the runs"
-    seconds = round(SECONDS + SECONDS_PER_RUN * len(sweep.run_ids()))
+    if published.has_report:
+        return None
+    seconds = _time_limit(sweep)
     say("Adding the report and mean curves to MLflow.")
     done = subprocess.run(
-        [sys.executable, "-P", "-m", __name__, str(sweep.storage), sweep.name, str(seconds)],
+        [*PROGRAM, "once", str(sweep.storage), sweep.name, str(seconds)],
         env=os.environ | {"MLFLOW_TRACKING_URI": uri},  # `ps` would show an argument.
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -46,18 +59,43 @@ def _publish_aside(sweep: SweepFolder, uri: str, say: Callable[[str], None]) -> 
     return (done.stdout.strip() or "interrupted").splitlines()[-1] if done.returncode else None
 
 
-def _publish(storage: str, name: str, seconds: str) -> int:
+def _time_limit(sweep: SweepFolder) -> int:
+    return round(SECONDS + SECONDS_PER_RUN * len(sweep.run_ids()))
+
+
+def _once(sweep: SweepFolder, uri: str, seconds: str) -> int:
     # The limit is this process's own, so that it holds even if the command is killed.
     signal.alarm(int(seconds))
     try:
-        from viac_ray.report.publish import publish
+        from viac_ray.tracking.experiment.experiment import Experiment
+        from viac_ray.tracking.publisher import publisher_lease
 
-        publish(SweepFolder(Folder.at(storage), name), os.environ["MLFLOW_TRACKING_URI"])
+        with Lease(publisher_lease(sweep, uri), "Publishing"):
+            experiment = Experiment(sweep, uri)
+            from viac_ray.report.publish import publish
+
+            publish(experiment)
     except Exception as error:  # Whatever MLflow, the network or the report may raise.
         print(one_line(error), flush=True)
         return 1
     return 0
 
 
+def _follow(sweep: SweepFolder, uri: str) -> int:
+    def summarise(experiment: "Experiment", last: bool) -> bool:
+        if last:
+            signal.alarm(_time_limit(sweep))
+        from viac_ray.report.publish import publish
+
+        return publish(experiment, report=None if last else False)
+
+    os.nice(10)  # Training comes first.
+    Daemon(sweep, uri, summarise).run()
+    return 0
+
+
 if __name__ == "__main__":
-    os._exit(_publish(*sys.argv[1:]))  # MLflow's exit handlers are slow, and have nothing to flush.
+    work, storage, name, *limit = sys.argv[1:]
+    arguments = SweepFolder(Folder.at(storage), name), os.environ["MLFLOW_TRACKING_URI"]
+    # MLflow's exit handlers are slow, and have nothing to flush.
+    os._exit(_follow(*arguments) if work == "follow" else _once(*arguments, *limit))

@@ -1,37 +1,57 @@
-"""The publishing process: `python -m viac_ray.tracking.daemon STORAGE NAME`.
+"""The loop of the publishing process, which `report/publishing_process.py` starts.
 
 It reads the ids of changed runs from stdin. When that closes, as it does however the sweep ends, it
-makes one last pass over every run.
+makes one last pass over every run. It prints the link to the curves on stdout, and trouble on stderr.
 """
 
-import os
 import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
+from typing import TYPE_CHECKING
 
 from viac_ray.errors import StorageError, one_line
-from viac_ray.storage.files import Folder
+from viac_ray.redact import redact
 from viac_ray.storage.lease import Held, Lease, latest_holder
 from viac_ray.storage.sweep_folder import SweepFolder
-from viac_ray.tracking.lag import record_progress
+from viac_ray.tracking.experiment.links import way_to_curves
+from viac_ray.tracking.lag import read_progress, record_progress
 from viac_ray.tracking.refusal import explain_refusal
+
+if TYPE_CHECKING:
+    from viac_ray.tracking.experiment.experiment import Experiment
+    from viac_ray.tracking.publisher import Publisher
 
 PASS_SECONDS = 2.0
 LONGEST_RETRY_SECONDS = 30.0
-STALL_SECONDS = 60  # After the sweep has ended, give up when one run takes this long.
+STALL_SECONDS = 60  # After the sweep has ended, we give up when one run takes this long.
+UNSTARTED_PER_PASS = 100  # Curves wait behind these.
+SUMMARY_SECONDS = 20.0
+SUMMARY_SHARE = 0.03  # Mean curves take at most this share of the time, so a large sweep's move less often.
 
 
 class Daemon:
-    def __init__(self, sweep: SweepFolder, uri: str) -> None:
-        self._sweep, self._uri = sweep, uri
+    """`summarise` brings the mean curves up to date. Told that this is the last time, it may add the report.
+
+    It returns whether it did.
+    """
+
+    def __init__(self, sweep: SweepFolder, uri: str, summarise: "Callable[[Experiment, bool], bool]") -> None:
+        self._sweep, self._uri, self._summarise = sweep, uri, summarise
         self._changed: SimpleQueue[str] = SimpleQueue()
         self._ended = threading.Event()
-        self._rows: dict[str, int] = {}
+        self._publisher: Publisher | None = None
+        self._published = read_progress(sweep, uri)
+        # An earlier launch's summaries are corrected at once.
+        self._summary_due = time.monotonic() + (0 if self._published.rows else SUMMARY_SECONDS)
+        self._summary_problem: str | None = None
+        self._unsummarised, self._retry_due, self._told_link = True, 0.0, False
 
     def run(self) -> None:
+        """Returns after the last pass."""
         threading.Thread(target=self._listen, daemon=True).start()
         from viac_ray.tracking.publisher import publisher_lease
 
@@ -45,34 +65,67 @@ class Daemon:
                 deadline = deadline or (time.monotonic() + STALL_SECONDS if self._ended.is_set() else None)
 
     def _publish_until_ended(self) -> None:
-        from viac_ray.tracking.publisher import Publisher
-
-        publisher, pause, reported = None, PASS_SECONDS, None
+        pause = PASS_SECONDS
         while True:
             last = self._ended.is_set()
-            ids = {self._changed.get() for _ in range(self._changed.qsize())}
-            if last or ids or publisher is None:
-                try:
-                    # The last pass looks afresh, to notice what was deleted or restored meanwhile.
-                    everything = last or publisher is None
-                    publisher = (
-                        Publisher(self._sweep, self._uri) if everything or not publisher else publisher
-                    )
-                    publisher.publish(None if everything else ids, after_each=self._postpone_giving_up)
-                    self._rows |= publisher.rows
-                    problem = next(iter(publisher.problems.values()), None)
-                except Exception as error:  # Whatever MLflow, its database or the network may raise.
-                    problem = explain_refusal(error, self._uri) or one_line(error)
-                publisher = None if problem else publisher
-                pause = min(2 * pause, LONGEST_RETRY_SECONDS) if problem else PASS_SECONDS
-                if problem and problem != reported:
-                    print(f"MLflow: {problem}", file=sys.stderr)
-                reported = problem
-                with suppress(StorageError):
-                    record_progress(self._sweep, self._uri, self._rows, problem)
+            try:
+                self._pass(last)
+                pause = PASS_SECONDS
+            except Exception as error:  # Whatever MLflow, its database or the network may raise.
+                self._publisher, pause = None, min(2 * pause, LONGEST_RETRY_SECONDS)
+                self._record(self._explain(error))
             if last:
                 return
             self._ended.wait(pause)
+
+    def _pass(self, last: bool) -> None:
+        from viac_ray.tracking.publisher import Publisher
+
+        ids = {self._changed.get() for _ in range(self._changed.qsize())}
+        self._unsummarised |= bool(ids)
+        self._published.has_report = False
+        # The last pass looks afresh, to notice what was deleted or restored meanwhile.
+        everything = last or self._publisher is None
+        publisher = (
+            Publisher(self._sweep, self._uri) if everything or not self._publisher else self._publisher
+        )
+        self._publisher = publisher
+        if time.monotonic() >= self._retry_due:
+            ids |= set(publisher.problems)
+            self._retry_due = time.monotonic() + LONGEST_RETRY_SECONDS
+        if everything or ids or publisher.backlog:
+            limit = None if last else UNSTARTED_PER_PASS
+            publisher.publish(None if everything else ids, self._postpone_giving_up, unstarted=limit)
+            self._record()
+        if last or (self._unsummarised and time.monotonic() >= self._summary_due):
+            self._update_summaries(publisher.experiment, last)
+            self._record()
+
+    def _update_summaries(self, experiment: "Experiment", last: bool) -> None:
+        started = time.monotonic()
+        try:
+            self._published.has_report = self._summarise(experiment, last)
+            self._unsummarised, self._summary_problem = False, None
+        except Exception as error:  # The runs' own curves go on without them.
+            self._summary_problem = f"the mean curves or the report: {self._explain(error)}"
+        self._summary_due = started + max(SUMMARY_SECONDS, (time.monotonic() - started) / SUMMARY_SHARE)
+
+    def _record(self, outage: str | None = None) -> None:
+        published, problem = self._published, outage
+        if publisher := self._publisher:
+            published.rows, published.experiment_id = dict(publisher.rows), publisher.experiment_id
+            problem = next(iter(publisher.problems.values()), self._summary_problem)
+        if problem and problem != published.problem:
+            print(redact(f"MLflow: {problem}"), file=sys.stderr)
+        published.problem, published.unreachable = problem, outage is not None
+        with suppress(StorageError, BrokenPipeError):  # The pipe breaks if the launch is killed.
+            record_progress(self._sweep, self._uri, published)
+            if publisher and not self._told_link and not self._ended.is_set():
+                self._told_link = True
+                print(f"Curves: {way_to_curves(self._sweep, self._uri)}", flush=True)
+
+    def _explain(self, error: Exception) -> str:
+        return explain_refusal(error, self._uri) or one_line(error)
 
     def _listen(self) -> None:
         for line in open(0, closefd=False):  # noqa: SIM115
@@ -86,9 +139,3 @@ class Daemon:
     def _postpone_giving_up(self) -> None:
         if self._ended.is_set():
             signal.alarm(STALL_SECONDS)
-
-
-if __name__ == "__main__":
-    os.nice(10)  # Training comes first.
-    Daemon(SweepFolder(Folder.at(sys.argv[1]), sys.argv[2]), os.environ["MLFLOW_TRACKING_URI"]).run()
-    os._exit(0)  # MLflow's exit handlers are slow, and have nothing to flush.

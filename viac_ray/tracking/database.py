@@ -1,14 +1,20 @@
 """An MLflow that is a SQLite file, with its artifacts in a folder beside it, wherever the two are moved."""
 
+import fcntl
 import os
 import shutil
 import sqlite3
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from alembic.script import ScriptDirectory
 from mlflow import MlflowClient
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
@@ -26,6 +32,8 @@ _FORGET_UPLOADS = """
     DELETE FROM tags WHERE key = 'viac.policy_step' OR key = 'viac.summary_content'
         AND run_uuid IN (SELECT run_uuid FROM tags WHERE key = 'viac.summary' AND value = 'report')
 """
+# A sweep that was copied with this database has a new owner. It finds its experiment again by its runs.
+_FORGET_OWNERS = "DELETE FROM experiment_tags WHERE key IN ('viac.owner', 'mlflow.viac.current_to_launch')"
 
 
 class DatabaseClient(MlflowClient):
@@ -52,12 +60,14 @@ class DatabaseClient(MlflowClient):
 
 
 def prepare_database(file: Path) -> None:
-    """Creates the database, or points one that was moved or copied at the artifacts beside it."""
+    """Creates the database, or fits one that we made to its present place and to the installed MLflow."""
     if not file.exists():
         return _create(file)
     try:
         for old in _former_artifact_folders(file):
             _relocate(file, old)
+        if _outdated_schema(file):
+            _upgrade(file)
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorcode not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             raise
@@ -75,6 +85,64 @@ def _create(file: Path) -> None:
         SqlAlchemyStore(sqlite_uri(new), artifact_folder(file).as_uri()).engine.dispose()
         with suppress(FileExistsError):
             os.link(new, file)
+
+
+@cache
+def _schemas() -> list[str]:
+    """The versions that the installed MLflow knows, newest first."""
+    migrations = ScriptDirectory(str(files("mlflow.store.db_migrations")))
+    return [each.revision for each in migrations.walk_revisions()]
+
+
+def _outdated_schema(file: Path) -> str | None:
+    """The database's version, if it is old and we made it. Any other may still serve an older MLflow."""
+    with closing(sqlite3.connect(file, _BUSY_SECONDS)) as database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone():
+            return None
+        first = database.execute(
+            "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
+        ).fetchone()
+        [version] = database.execute("SELECT version_num FROM alembic_version").fetchone() or [None]
+    ours = first and Path(local_file_uri_to_path(first[0])).parent.name == artifact_folder(file).name
+    if ours and version not in _schemas():
+        raise UserError(
+            f"{file} was made by a newer MLflow. Upgrade MLflow; or move the file aside, and "
+            "`viac sync NAME` will rebuild it from storage."
+        )
+    return version if ours and version != _schemas()[0] else None
+
+
+def _upgrade(file: Path) -> None:
+    """Migrates a copy, as a kill would leave a migration half done. The old file is kept beside the new."""
+    with _locked(file.parent), tempfile.TemporaryDirectory(prefix=".mlflow-", dir=file.parent) as aside:
+        if not (version := _outdated_schema(file)):  # Another process did it while we waited.
+            return
+        old, new = Path(aside, "old"), Path(aside, "new")
+        with closing(sqlite3.connect(file, _BUSY_SECONDS)) as source, closing(sqlite3.connect(old)) as copy:
+            source.backup(copy)
+        shutil.copymode(file, old)
+        shutil.copy(old, new)
+        command = [sys.executable, "-P", "-m", "mlflow", "db", "upgrade", sqlite_uri(new)]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            cause = done.stderr.strip().rpartition("\n")[2]
+            raise UserError(
+                f"MLflow cannot upgrade {file} ({cause}). "
+                "Move it aside, and `viac sync NAME` will rebuild it from storage."
+            )
+        flush_to_disk([old, new])
+        old.replace(file.with_name(f"{file.name}.schema-{version}"))
+        new.replace(file)
+        flush_to_disk([file.parent])
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _former_artifact_folders(file: Path) -> set[str]:
@@ -108,3 +176,4 @@ def _relocate(file: Path, old: str) -> None:
             )
         # The artifacts may have been left behind, or copied before the upload that their tags describe.
         database.execute(_FORGET_UPLOADS)
+        database.execute(_FORGET_OWNERS)

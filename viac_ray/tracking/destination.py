@@ -1,11 +1,9 @@
-"""Which MLflow a sweep publishes to. It stays with one, even when moved, and a copy leaves that one alone."""
+"""Which MLflow a sweep publishes to. It stays with one, and follows a database that moved with it."""
 
 from pathlib import Path
 
 from viac_ray.errors import UserError
-from viac_ray.redact import redact
 from viac_ray.storage.sweep_folder import SweepFolder
-from viac_ray.tracking.lag import original_that_publishes
 from viac_ray.tracking.location import sqlite_file, sqlite_uri, tracking_uri, unless_default
 
 
@@ -17,14 +15,7 @@ def destination(sweep: SweepFolder, given: str | None = None) -> str:
                 f"This sweep publishes to {remembered}. Give that, with its secret, as --tracking-uri."
             )
         return tracking_uri(sweep.storage, remembered)
-    uri = tracking_uri(sweep.storage, given)
-    if original := original_that_publishes(sweep, uri):
-        raise UserError(
-            f"{sweep.folder} is a copy of {original}, and would overwrite its runs in {redact(uri)}.\n"
-            "Name another MLflow, or none, in --tracking-uri and MLFLOW_TRACKING_URI; or rename either "
-            "sweep's folder, as its name is its experiment's."
-        )
-    return uri
+    return tracking_uri(sweep.storage, given)
 
 
 def remembered_uri(sweep: SweepFolder) -> str | None:
@@ -32,7 +23,7 @@ def remembered_uri(sweep: SweepFolder) -> str | None:
     uri = next((launch.tracking_uri for launch in sweep.launches()), None)
     if uri and (file := sqlite_file(uri)) and (moved := _moved_with(sweep, file)):
         uri = unless_default(sweep.storage, sqlite_uri(moved) + "".join(uri.partition("?")[1:]))
-    return None if not uri or original_that_publishes(sweep, uri) else uri
+    return uri
 
 
 def _moved_with(sweep: SweepFolder, file: Path) -> Path | None:

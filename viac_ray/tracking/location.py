@@ -14,7 +14,7 @@ from viac_ray.runs import digest
 from viac_ray.storage.files import Folder
 
 _SQLITE = "sqlite:///"
-_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql", "databricks")
+_SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
 _NETWORK_FILESYSTEMS = (
     "nfs",
     "cifs",
@@ -34,7 +34,12 @@ def tracking_uri(storage: Folder, given: str | None = None) -> str:
     """The given URI, checked and with any path made absolute, or else this storage's default."""
     if not given:
         return sqlite_uri(_default_folder(storage) / "mlflow.db")
-    if urlsplit(given).scheme.partition("+")[0] not in _SCHEMES and given != "databricks":
+    if given.startswith("databricks"):
+        raise UserError(
+            "Databricks is not supported. Set --tracking-uri or MLFLOW_TRACKING_URI to an MLflow server, "
+            "or unset both to use a file in the storage."
+        )
+    if urlsplit(given).scheme.partition("+")[0] not in _SCHEMES:
         raise UserError(f"`--tracking-uri` is {redact(given)!r}. Write http://HOST:PORT, or sqlite:///FILE.")
     file = sqlite_file(given)
     return sqlite_uri(file) + "".join(given.partition("?")[1:]) if file else given
@@ -43,6 +48,17 @@ def tracking_uri(storage: Folder, given: str | None = None) -> str:
 def unless_default(storage: Folder, uri: str) -> str | None:
     """How a launch remembers its MLflow. The default's path may differ from host to host."""
     return None if uri == tracking_uri(storage) else redact(uri)
+
+
+def is_default(storage: Folder, uri: str) -> bool:
+    """Whether this is the storage's own database, however its path is spelt."""
+    file = sqlite_file(uri)
+    return file is not None and file.resolve() == (_default_folder(storage) / "mlflow.db").resolve()
+
+
+def is_server(uri: str) -> bool:
+    """Whether this MLflow serves its own UI, as opposed to being a database."""
+    return urlsplit(uri).scheme in ("http", "https")
 
 
 def sqlite_uri(file: Path) -> str:

@@ -1,200 +1,292 @@
 """Sends committed rows, states and policies to MLflow. Sending anything twice changes nothing."""
 
 import tempfile
+import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import Metric
 
+from viac_ray.errors import StorageError, one_line
 from viac_ray.redact import redact, without_secrets
-from viac_ray.runs import Run, digest, short_groups
+from viac_ray.runs import digest
 from viac_ray.storage.files import Damaged, Folder
+from viac_ray.storage.labels import labels_of
 from viac_ray.storage.lease import live_holder
-from viac_ray.storage.run_folder import Commit, State
-from viac_ray.storage.sweep_folder import SweepFolder, state_of
-from viac_ray.tracking.location import artifact_folder, connect, sqlite_file
+from viac_ray.storage.run_folder import Commit
+from viac_ray.storage.sweep_folder import Standing, SweepFolder, state_of
+from viac_ray.tracking.experiment.descriptions import (
+    DESCRIPTION,
+    describe_failure,
+    describe_sweep,
+    with_own_notes,
+)
+from viac_ray.tracking.experiment.experiment import OWNER, SUPERSEDED, Experiment
+from viac_ray.tracking.experiment.names import COLOUR, Names
+from viac_ray.tracking.experiment.views import save_views
+from viac_ray.tracking.refusal import explain_refusal
 
-_SUPERSEDED = "(superseded) "
-_STATUS = {
-    "pending": "SCHEDULED",
-    "running": "RUNNING",
-    "finished": "FINISHED",
-    "stopped": "KILLED",
-    "failed": "FAILED",
-    "diverged": "FAILED",
-}
-
-
-class Deleted(Exception):
-    """The experiment was deleted in MLflow, which keeps its name and refuses writes to it."""
+FAILED_UPLOAD_SECONDS = 15.0  # Once failed uploads have taken this long, the rest wait for another pass.
+_NAME, _ORIGIN = "mlflow.runName", "viac.origin"
+_LIVE = {"pending": "SCHEDULED", "running": "RUNNING"}
+_ENDED = {"finished": "FINISHED", "failed": "FAILED", "diverged": "FAILED"}  # Any other state is KILLED.
 
 
 @dataclass
 class _Mirror:
-    """What MLflow has for a run."""
+    """What MLflow has for one training of a run. It has no origin until the run starts."""
 
     id: str
     status: str
     tags: dict[str, str]
     deleted: bool = False
 
+    @property
+    def origin(self) -> str:
+        return self.tags.get(_ORIGIN, "")
+
 
 def publisher_lease(sweep: SweepFolder, uri: str) -> Folder:
+    """Whoever holds this lease is alone in writing the sweep to that MLflow."""
     return sweep.folder / "publishers" / digest(redact(uri))
 
 
 class Publisher:
-    """It reads MLflow's state once, so make a new one after any error. Hold `publisher_lease` to publish."""
+    """It reads MLflow's state once, so make a new one after it raises. Hold `publisher_lease` to publish.
+
+    Attributes:
+        problems: By run id, what MLflow lacks of a run, and why.
+        rows: By run id, the step of the last published row.
+        backlog: The runs that have not started, and that a limited pass has left for the next.
+        restored: With `restore`, whatever had been deleted in MLflow and was brought back.
+    """
 
     def __init__(self, sweep: SweepFolder, uri: str, *, restore: bool = False) -> None:
-        self._sweep, self.client = sweep, connect(uri)
-        self.restored: list[str] = []
-        self.problems: dict[str, str] = {}  # These are keyed by run id.
-        self.rows: dict[str, int] = {}  # The step of each run's last published row.
-        self.experiment_id = self._experiment(uri, restore)
-        self._mirrors: dict[str, dict[str, _Mirror]] = defaultdict(dict)  # The keys are run id, then origin.
-        for found in sorted(self._search(), key=lambda each: each.info.lifecycle_stage == "active"):
-            if "viac.run_id" in (tags := found.data.tags):
-                mirror = _Mirror(
-                    found.info.run_id, found.info.status, tags, found.info.lifecycle_stage != "active"
-                )
-                self._mirrors[tags["viac.run_id"]][tags.get("viac.origin", "")] = mirror
-        self._launched, self._runs = {run.id for run in sweep.last_launch().runs}, sweep.runs_by_id()
-        self._names = short_groups(self._runs.values())
+        self._sweep, self.experiment = sweep, Experiment(sweep, uri, restore=restore)
+        self.client, self.experiment_id = self.experiment.client, self.experiment.id
+        self.problems: dict[str, str] = {}
+        self.rows: dict[str, int] = {}
+        self.backlog: dict[str, None] = {}
+        self.restored = [f"the experiment {sweep.name}"] * self.experiment.restored
+        self._mirrors: dict[str, list[_Mirror]] = defaultdict(list)
+        self._read_mirrors("!= ''")
+        launch, self._runs = sweep.last_launch(), self.experiment.runs
+        self._launched, self._labels = {run.id for run in launch.runs}, labels_of(launch, self._runs.values())
+        self._names = Names(launch, list(self._runs.values()))
+        self._unread: set[str] = set()  # MLflow may have more or less of these runs than we know.
         if restore:
             self._restore_runs()
 
     def publish(
-        self, ids: Collection[str] | None = None, after_each: Callable[[], object] = lambda: None
+        self,
+        ids: Collection[str] | None = None,
+        after_each: Callable[[], object] = lambda: None,
+        *,
+        unstarted: int | None = None,
     ) -> None:
-        holder = live_holder(self._sweep.lease)
-        for id in self._sweep.run_ids() if ids is None else ids:
-            if (run := self._runs.get(id)) and (commit := self._sweep.run(run).latest()).origin:
-                live_launch = holder.number if holder and id in self._launched else None
-                self.problems.pop(id, None)
-                try:
-                    self._publish(run, commit, state_of(run, commit, live_launch))
-                except Damaged as damage:
-                    self.problems[id] = str(damage)
-                after_each()
+        """Publishes these runs, or all, and then at most `unstarted` of those that have not started.
 
-    def _publish(self, run: Run, commit: Commit, state: State) -> None:
-        for origin, other in self._mirrors[run.id].items():
-            if origin != commit.origin and not other.deleted:
-                self._set_aside(other)
-        mirror = self._mirrors[run.id].get(commit.origin) or self._create(run, commit)
-        if mirror.deleted:
-            self.problems[run.id] = (
-                f"run {run.id} was deleted in MLflow; `viac sync {self._sweep.name}` restores it"
-            )
+        It raises only if MLflow or storage as a whole is in trouble. A run's own goes in `problems`.
+        """
+        holder = live_holder(self._sweep.lease)
+
+        def standing(id: str, commit: Commit) -> Standing:
+            live_launch = holder.number if holder and id in self._launched else None
+            return Standing(self._runs[id], commit, state_of(self._runs[id], commit, live_launch))
+
+        def read(ids: Iterable[str]) -> list[Standing]:
+            return self._sweep.map(lambda id: standing(id, self._sweep.run(self._runs[id]).latest()), ids)
+
+        if ids is None:
+            stored = set(self._sweep.run_ids())
+            standings = read(id for id in self._runs if id in stored)
+            self.backlog = dict.fromkeys(id for id in self._runs if id not in stored)
+            self._begin(standings + [standing(id, Commit()) for id in self.backlog])
+        else:
+            standings = read(id for id in ids if id in self._runs)
+        # A pass may be cut short, so the runs that MLflow shows as running are corrected first.
+        standings.sort(key=lambda each: all(m.status != "RUNNING" for m in self._mirrors[each.run.id]))
+        for each in standings:
+            self.backlog.pop(each.run.id, None)
+        standings += [standing(id, Commit()) for id in islice(self.backlog, unstarted)]
+        for each in standings:
+            self.problems.pop(each.run.id, None)
+            self._apart(each.run.id, partial(self._publish, each))
+            self.backlog.pop(each.run.id, None)
+            after_each()
+        self._upload_policies(standings, after_each)
+
+    def _begin(self, standings: list[Standing]) -> None:
+        """Corrects what would mislead most, if a full pass were cut short."""
+        save_views(self.experiment)
+        describe_sweep(self.experiment, (each for each in standings if each.run.id in self._launched))
+        for id in set(self._mirrors) - set(self._runs):
+            self._apart(id, partial(self._retire_all_but, id, None))
+
+    def _apart(self, id: str, work: Callable[[], object]) -> bool:
+        """Does one run's work, keeps its trouble from the other runs, and returns whether it went well."""
+        try:
+            if id in self._unread:
+                self._read_mirrors(f"= '{id}'")
+                self._unread.remove(id)
+            work()
+            return True
+        except StorageError:
+            raise
+        except Damaged as damage:
+            self.problems[id] = f"run {id} is incomplete, as {damage}"
+        except Exception as error:  # Whatever MLflow, its artifact store or the network may raise.
+            self.client.get_experiment(self.experiment_id)  # This raises if the trouble is everyone's.
+            self.problems[id] = f"run {id}: {explain_refusal(error, self.experiment.uri) or one_line(error)}"
+            self._unread.add(id)
+        return False
+
+    def _publish(self, standing: Standing) -> None:
+        run, commit, state = standing.run, standing.commit, standing.state
+        if commit.error and not commit.origin:
+            raise Damaged(commit.error)
+        wanted = bool(commit.origin) or run.id in self._launched
+        mirror = self._mirror(standing) if wanted else None
+        self._retire_all_but(run.id, mirror)
+        if mirror is None:
             return
-        folder, tags = self._sweep.run(run), _changing_tags(run, commit, state)
+        if mirror.deleted:
+            advice = f"`viac sync {self._sweep.name}` restores it"
+            self.problems[run.id] = f"run {run.id} was deleted in MLflow; {advice}"
+            self._unread.add(run.id)
+            return
+        if mirror.origin != commit.origin:  # No point may reach a run that a later training could take over.
+            self._tag(mirror, {_ORIGIN: commit.origin})
         sent = int(mirror.tags.get("viac.published_step", -1))
         if commit.last_row_step > sent:
-            rows = [row for row in folder.history()[1] if row["step"] > sent]
-            points = [
-                Metric(k, v, row["time"], row["step"]) for row in rows for k, v in row["metrics"].items()
-            ]
-            self.client.log_batch(mirror.id, metrics=points)
+            rows = [row for row in self._sweep.run(run).history()[1] if row["step"] > sent]
+            points = [Metric(k, v, r["time"], r["step"]) for r in rows for k, v in r["metrics"].items()]
+            self.client.log_points(mirror.id, points)
             sent = rows[-1]["step"] if rows else sent
-        tags["viac.published_step"] = str(sent)
-        # A name grows when a later launch varies another setting, unless the user has renamed the run.
-        if mirror.tags.get("viac.name") == mirror.tags.get("mlflow.runName"):
-            tags["viac.name"] = tags["mlflow.runName"] = self._name(run)
-        if state == "finished" and mirror.tags.get("viac.policy_step") != str(commit.step):
-            try:
-                self._upload(mirror, folder.policy_file(run, commit))
-                tags["viac.policy_step"] = str(commit.step)
-            except Damaged as damage:
-                self.problems[run.id] = f"run {run.id} has no policy, as {damage}"
-        # The tags go last, so that they never claim what a crash kept from arriving.
-        if changed := [
-            RunTag(key, value) for key, value in tags.items() if mirror.tags.get(key, "") != value
-        ]:
-            given = {} if "viac.state" in mirror.tags else without_secrets(run.settings) | {"seed": run.seed}
-            params = [Param(name, redact(str(value))) for name, value in given.items()]
-            self.client.log_batch(mirror.id, params=params, tags=changed)
-            mirror.tags |= tags
-        if mirror.status != (status := _STATUS[state]):
-            if state in ("pending", "running"):
-                self.client.update_run(mirror.id, status=status)
-            else:
-                self.client.set_terminated(mirror.id, status)
-            mirror.status = status
-        self.rows[run.id] = sent
+        # The tags go after the points, so that they never claim what a crash kept from arriving.
+        tags = self._changing_tags(standing, mirror) | {"viac.published_step": str(sent)}
+        given = {} if "viac.state" in mirror.tags else without_secrets(run.settings) | {"seed": run.seed}
+        self._tag(mirror, tags, {name: redact(str(value)) for name, value in given.items()})
+        self._set_status(mirror, (_LIVE | _ENDED).get(state, "KILLED"))
+        if commit.origin:
+            self.rows[run.id] = sent
 
-    def _create(self, run: Run, commit: Commit) -> _Mirror:
-        tags = {"viac.run_id": run.id, "viac.origin": commit.origin, "viac.group": redact(run.group)}
-        tags["viac.name"] = tags["mlflow.runName"] = self._name(run)
-        created = self.client.create_run(self.experiment_id, commit.started, tags, self._name(run))
-        mirror = self._mirrors[run.id][commit.origin] = _Mirror(
-            created.info.run_id, created.info.status, tags
-        )
-        return mirror
+    def _mirror(self, standing: Standing) -> _Mirror:
+        """The MLflow run of this training, or else the one that has been waiting for it, or a new one."""
+        run, commit, known = standing.run, standing.commit, self._mirrors[standing.run.id]
+        if found := self._of_training(standing) or next((each for each in known if not each.origin), None):
+            return found
+        name = self._names.of_run(run, standing.state)
+        tags = {OWNER: self.experiment.owner, "viac.run_id": run.id, _ORIGIN: commit.origin}
+        tags |= {"viac.name": name, _NAME: name}
+        created = self.client.create_run(self.experiment_id, commit.started or None, tags).info
+        known.append(_Mirror(created.run_id, created.status, tags))
+        return known[-1]
 
-    def _set_aside(self, mirror: _Mirror) -> None:
-        """Takes another training of the same run out of its group, which MLflow would average it into."""
-        if not mirror.tags.get("viac.group", "").startswith(_SUPERSEDED):
-            keys = ("viac.group", "viac.name", "mlflow.runName")
-            tags = {key: _SUPERSEDED + mirror.tags.get(key, "")[:230] for key in keys}
-            self.client.log_batch(mirror.id, tags=[RunTag(*each) for each in tags.items()])
-            mirror.tags |= tags
+    def _of_training(self, standing: Standing) -> _Mirror | None:
+        same = [each for each in self._mirrors[standing.run.id] if each.origin == standing.commit.origin]
+        return min(same, key=lambda each: each.deleted, default=None)
 
-    def _name(self, run: Run) -> str:
-        return f"{redact(self._names[run.id])[:230]} seed={run.seed}"
+    def _changing_tags(self, standing: Standing, mirror: _Mirror) -> dict[str, str]:
+        """MLflow's params cannot change, so whatever can is a tag."""
+        run, commit = standing.run, standing.commit
+        facts = {
+            "group": run.group,  # This undoes a setting aside, if the run's folder is restored.
+            "label": self._labels.get(run.id, ""),
+            "launch": "last" if run.id in self._launched else "earlier",
+            "state": standing.state,
+            "steps": run.steps,
+            "attempts": commit.attempt,
+            "host": commit.host,
+            "error": commit.error or "",
+            "notes": redact("; ".join(commit.notes))[-4000:],
+        }
+        for versions in commit.versions[-1:]:
+            facts |= {f"version.{name}": version for name, version in versions.items() if name != "from_step"}
+        tags = {f"viac.{name}": redact(str(value)) for name, value in facts.items()}
+        tags |= {OWNER: self.experiment.owner, COLOUR: mirror.tags.get(COLOUR) or self._names.colour_of(run)}
+        failed = commit.error if _ENDED.get(standing.state) == "FAILED" else None
+        name, theirs = self._names.of_run(run, standing.state), mirror.tags
+        if failed or name != theirs.get(
+            "viac.name"
+        ):  # The user may have just edited the name or description.
+            theirs = self.client.get_run(mirror.id).data.tags
+            if theirs.get("viac.name") == theirs.get(_NAME):
+                tags[_NAME] = name
+            tags["viac.name"] = name
+            failure = describe_failure(self._sweep.run(run), failed) if failed else ""
+            tags[DESCRIPTION] = with_own_notes(failure, theirs.get(DESCRIPTION, ""))
+        return tags
 
-    def _upload(self, mirror: _Mirror, policy: bytes) -> None:
+    def _retire_all_but(self, id: str, current: _Mirror | None) -> None:
+        """Takes the run's other trainings out of its group, which MLflow would average them into."""
+        for mirror in [each for each in self._mirrors[id] if each is not current and not each.deleted]:
+            if not mirror.origin:
+                self.client.delete_run(mirror.id)
+                self._mirrors[id].remove(mirror)
+            elif self.experiment.owns(mirror.tags):
+                if mirror.status in _LIVE.values():
+                    self._set_status(mirror, "KILLED")
+                keys = ("viac.group", "viac.name", _NAME)
+                plain = {key: mirror.tags.get(key, "").removeprefix(SUPERSEDED)[:230] for key in keys}
+                self._tag(mirror, {k: SUPERSEDED + v for k, v in plain.items()} | {"viac.launch": "earlier"})
+
+    def _upload_policies(self, standings: list[Standing], after_each: Callable[[], object]) -> None:
+        """These come last, so that an artifact store that is slow or refuses holds back no curve."""
+        lost = 0.0
+        for each in standings:
+            id, mirror, started = each.run.id, self._of_training(each), time.monotonic()
+            if each.state != "finished" or id in self.problems or not mirror:
+                continue
+            if mirror.tags.get("viac.policy_step") == str(each.commit.step):
+                continue
+            if lost > FAILED_UPLOAD_SECONDS:
+                self.problems[id] = f"run {id} has no policy yet, as other uploads have failed"
+            elif not self._apart(id, partial(self._upload, each, mirror)):
+                lost += time.monotonic() - started
+            after_each()
+
+    def _upload(self, standing: Standing, mirror: _Mirror) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             path = Path(scratch) / "policy.safetensors"
-            path.write_bytes(policy)
+            path.write_bytes(self._sweep.run(standing.run).policy_file(standing.run, standing.commit))
             self.client.log_artifact(mirror.id, path, "policy")
+        self._tag(mirror, {"viac.policy_step": str(standing.commit.step)})
 
-    def _experiment(self, uri: str, restore: bool) -> str:
-        name = self._sweep.name
-        if (found := self.client.get_experiment_by_name(name)) is None:
-            database = sqlite_file(uri)
-            artifacts = database and (artifact_folder(database) / digest(name)).as_uri()
-            # This tag makes the UI open on the runs, and not on language models' traces.
-            kind = {"mlflow.experimentKind": "custom_model_development"}
-            return self.client.create_experiment(name, artifacts, kind)
-        if found.lifecycle_stage != "active":
-            if not restore:
-                raise Deleted(f"the experiment was deleted in MLflow; `viac sync {name}` restores it")
-            self.client.restore_experiment(found.experiment_id)
-            self.restored.append(f"the experiment {name}")
-        return found.experiment_id
+    def _tag(self, mirror: _Mirror, tags: dict[str, str], params: dict[str, str] | None = None) -> None:
+        if changed := {key: value for key, value in tags.items() if mirror.tags.get(key, "") != value}:
+            self.client.label(mirror.id, changed, params)
+            mirror.tags |= changed
+
+    def _set_status(self, mirror: _Mirror, status: str) -> None:
+        if mirror.status != status:
+            change = self.client.update_run if status in _LIVE.values() else self.client.set_terminated
+            change(mirror.id, status)
+            mirror.status = status
+
+    def _read_mirrors(self, id_condition: str) -> None:
+        found: dict[str, list[_Mirror]] = defaultdict(list)
+        for each in self.experiment.search(f"tags.`viac.run_id` {id_condition}", deleted_too=True):
+            mirror = _mirror_of(each)
+            mirrors = found[mirror.tags["viac.run_id"]]
+            if mirror.origin or not mirror.deleted:  # A deleted run that never started held nothing.
+                mirrors.append(mirror)
+        self._mirrors.update(found)
 
     def _restore_runs(self) -> None:
         for id, run in self._runs.items():
-            for origin, mirror in self._mirrors[id].items():
-                if mirror.deleted and self._sweep.run(run).latest().origin == origin:
+            for mirror in self._mirrors[id]:
+                if mirror.deleted and self._sweep.run(run).latest().origin == mirror.origin:
                     self.client.restore_run(mirror.id)
                     mirror.deleted = False
                     self.restored.append(run.name)
 
-    def _search(self) -> Iterator[Any]:
-        token = None
-        while True:
-            page = self.client.search_runs([self.experiment_id], run_view_type=ViewType.ALL, page_token=token)
-            yield from page
-            if not (token := page.token):
-                return
 
-
-def _changing_tags(run: Run, commit: Commit, state: State) -> dict[str, str]:
-    """MLflow's params cannot change, so whatever can is a tag."""
-    tags = {
-        "group": run.group,  # This undoes `_set_aside`, if the run's folder is restored.
-        "state": state,
-        "steps": run.steps,
-        "attempts": commit.attempt,
-        "host": commit.host,
-        "error": commit.error or "",
-        "notes": "; ".join(commit.notes)[-4000:],
-    }
-    for versions in commit.versions[-1:]:
-        tags |= {f"version.{name}": version for name, version in versions.items() if name != "from_step"}
-    return {f"viac.{name}": redact(str(value)) for name, value in tags.items()}
+def _mirror_of(found: Any) -> _Mirror:
+    info = found.info
+    return _Mirror(info.run_id, info.status, found.data.tags, info.lifecycle_stage != "active")

@@ -1,10 +1,11 @@
-"""Telling an MLflow server that refuses us, which needs fixing, from one that is merely down."""
+"""Telling an MLflow that refuses us, which needs fixing, from one that is merely down."""
 
 import re
 from urllib.parse import urlsplit
 
 
 def explain_refusal(error: Exception, uri: str) -> str | None:
+    """What the user must change, or None if the error may pass by itself."""
     # MLflow keeps the status only in the message, unless the reply was one of its own errors.
     text = str(error)
     if "Invalid Host header" in text:
@@ -17,5 +18,10 @@ def explain_refusal(error: Exception, uri: str) -> str | None:
         return (
             "MLflow refuses these credentials (401 or 403). Set MLFLOW_TRACKING_TOKEN, or "
             "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, where the sweep's driver runs"
+        )
+    if "out-of-date database schema" in text:
+        return (
+            "MLflow's database was made by another version of MLflow. Install that version, or back the "
+            "database up and run `mlflow db upgrade URI`"
         )
     return None

@@ -4,7 +4,6 @@ import os
 import socket
 import sqlite3
 import sys
-from collections.abc import Callable
 
 from viac_ray.errors import UserError
 from viac_ray.storage.files import Folder
@@ -13,16 +12,12 @@ from viac_ray.tracking.database import prepare_database
 from viac_ray.tracking.location import artifact_folder, sqlite_file
 
 
-def server_command(
-    storage: Folder, uri: str, port: int, say: Callable[[str], None]
-) -> tuple[list[str], dict[str, str]]:
+def server_command(storage: Folder, uri: str, port: int) -> tuple[list[str], dict[str, str]]:
     """Prepares the database, and returns the command and the environment variables that serve it."""
     flags = ["--host=127.0.0.1", f"--port={port}", "--workers=1", "--no-serve-artifacts"]
     if database := sqlite_file(uri):
-        if not database.exists():
-            if not sweep_names(storage):
-                raise UserError(f"There are no sweeps in {storage}. Launch one, or pass --storage.")
-            say("This machine's MLflow database is new. For a sweep that has ended, run `viac sync NAME`.")
+        if not database.exists() and not sweep_names(storage):
+            raise UserError(f"There are no sweeps in {storage}. Launch one, or pass --storage.")
         try:
             prepare_database(database)
         except (sqlite3.Error, OSError) as error:

@@ -1,35 +1,37 @@
 """How a sweep has ended, as the terminal shows it and as its exit code."""
 
 import math
-import os
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean, stdev
 
 from viac_ray.errors import EXIT_FAILED, EXIT_STOPPED
-from viac_ray.redact import redact
-from viac_ray.runs import short_groups
+from viac_ray.storage.labels import group_names
 from viac_ray.storage.run_folder import ENDED, SETTLED
 from viac_ray.storage.sweep_folder import SweepFolder, open_storage
-from viac_ray.tracking.lag import describe_lag
+from viac_ray.tracking.experiment.links import way_to_curves
+from viac_ray.tracking.lag import describe_lag, read_progress
+from viac_ray.tracking.location import tracking_uri
 from viac_ray.words import columns, count_states
 
 LISTED = 300
 
 
 def exit_code(states: set[str]) -> int:
+    """The exit code of a launch that leaves runs in these states."""
     return EXIT_STOPPED if states - ENDED else 0 if states == {"finished"} else EXIT_FAILED
 
 
 def show_outcome(name: str, storage: str) -> None:
+    """Prints each setting's last return, the link to the curves, and the commands to run next."""
     from viac_ray.storage.results import read_curves
 
     sweep = SweepFolder.existing(name, storage)
     launch = sweep.last_launch()
     runs, uri = launch.runs, launch.tracking_uri
     curves = read_curves(sweep, runs)
-    groups, names = defaultdict(list), short_groups(runs)
+    groups, names = defaultdict(list), group_names(launch)
     for each in curves:
         groups[names[each.run.id]].append(each)
     lines = [["setting", "last return", "seeds", "at step", ""]]
@@ -54,19 +56,19 @@ def show_outcome(name: str, storage: str) -> None:
         sweep, uri, {each.run.id: each.commit.last_row_step for each in curves}, running=False
     ):
         print(lag)
+    if read_progress(sweep, uri).experiment_id:
+        print(f"Curves: {way_to_curves(sweep, uri or tracking_uri(sweep.storage))}")
     print("\nNext:")
-    print(columns([f"  {each}", f"# {purpose}"] for each, purpose in _next_commands(sweep, set(states), uri)))
+    print(columns([f"  {each}", f"# {purpose}"] for each, purpose in _next_commands(sweep, set(states))))
 
 
-def _next_commands(sweep: SweepFolder, states: set, uri: str | None) -> Iterable[tuple[str, str]]:
+def _next_commands(sweep: SweepFolder, states: set) -> Iterable[tuple[str, str]]:
     name = shlex.quote(sweep.name)
     where = "" if sweep.storage == open_storage() else f" --storage {shlex.quote(str(sweep.storage))}"
-    in_environment = uri == redact(os.environ.get("MLFLOW_TRACKING_URI", ""))
-    tracking = f" --tracking-uri {shlex.quote(uri)}" if uri and not in_environment else ""
     if states & {"failed", "diverged"}:
         yield f"viac status {name}{where}", "what went wrong"
     if states - SETTLED:
         yield f"viac resume {name}{where}", "run what is missing"
-    yield f"viac ui{where}{tracking}", "the curves, in MLflow"
+    yield f"viac ui {name}{where}", "the curves, in MLflow"
     yield f"viac report {name} --out report{where}", "figures with error bands"
     yield f"viac export {name} --out {shlex.quote(f'{sweep.name}.csv')}{where}", "every number"
