@@ -25,7 +25,7 @@ STARTUP_SECONDS = 14
 _MEASURING_SECONDS = 0.3  # Timing environments, and reading earlier runs, each stop after this long.
 _USUAL_ENV_SECONDS = 2e-4
 # These were fitted to training on one core. Overheads are counted in calls of a trivial NumPy function.
-_SHARE_OF_PEAK = 0.9
+_SHARE_OF_PEAK = 0.8
 _CALLS_PER_ACTION = 800
 _CALLS_PER_UPDATE = 1000  # This grows with the root of the passes, since many of those share their calls.
 _EAGER = 3  # A user's operator is not recorded, and has this many times the overhead.
