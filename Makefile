@@ -2,8 +2,9 @@
 PYTHON ?= $(shell for p in python3.11 python3.12 python3; do $$p -c '' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PLAIN := --numprocesses 2 --dist worksteal --ignore tests/cluster --ignore tests/browser
 
-.PHONY: install demo test test-cluster test-gpu lint bench-cpu bench-gpu
+.PHONY: install demo test-fast test test-slow test-cluster test-browser test-gpu lint bench-cpu bench-gpu
 
 install: $(INSTALLED)
 
@@ -15,14 +16,23 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: install
 	$(BIN)/viac sweep tune_configs/quickstart.yaml
 
+test-fast: install
+	$(BIN)/pytest $(PLAIN) -m 'not slow and not whole'
+
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal --ignore tests/cluster
+	$(BIN)/pytest $(PLAIN) -m 'not slow'
+
+test-slow: install
+	$(BIN)/pytest $(PLAIN) -m slow
+
+test-browser: install
+	$(BIN)/pytest tests/browser
 
 test-cluster: install
 	$(BIN)/pytest tests/cluster
 
 test-gpu: install
-	$(BIN)/pytest -m gpu --ignore tests/cluster
+	$(BIN)/pytest -m gpu --ignore tests/cluster --ignore tests/browser
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from ctypes.util import find_library
 
 import gymnasium as gym
 import imageio
@@ -55,6 +56,7 @@ def read_video(path):
         return np.array(list(video.iter_data()), float), video.get_meta_data()["fps"]
 
 
+@pytest.mark.skipif(not find_library("OSMesa"), reason="needs libosmesa6")
 def test_dm_control_is_filmed_with_no_display_or_the_missing_package_is_named(train, tmp_path):
     trained, video = train(env="cartpole-swingup", max_episode_steps=12), tmp_path / "films/pole.mp4"
     broken = eval_apart(trained, "--video", video, MUJOCO_GL="glfw")

@@ -75,6 +75,7 @@ def test_kills_of_a_trial_the_driver_and_everything_and_an_mlflow_outage(tmp_pat
         assert len(list(run.glob("state/*"))) == 2
 
 
+@pytest.mark.slow
 def test_each_way_of_stopping_checkpoints_and_leaves_nothing_running(tmp_path):
     def states_and_steps():
         return [(each.state, each.commit.step) for each in user.standings()]
@@ -128,6 +129,7 @@ def small_disk(tmp_path):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_vanished_storage_stop_the_sweep_and_lose_nothing(tmp_path, small_disk):
     with User(tmp_path, **TWO_RUNS) as user:
         driver = user.start("sweep", "s.yaml", **SLOW)

@@ -3,6 +3,7 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from sweeps import User
 
 KEY, OTHER_KEY, PASSWORD = "sk-Zq81xwTTa1", "sk-Pm47vvUUb2", "hunter2Yy90"
@@ -30,6 +31,7 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.slow
 def test_a_secret_is_only_in_the_record_of_its_launch(tmp_path):
     configs = [
         {"login": {"apiKey": key}, "server": f"sim://me:{PASSWORD}@simulator", "fails": fails}

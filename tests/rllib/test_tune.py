@@ -64,6 +64,7 @@ def local_ray():
     ray.shutdown()
 
 
+@pytest.mark.slow
 def test_restored_trials_end_as_undisturbed_ones(local_ray, tmp_path):
     subprocess.run([sys.executable, __file__, tmp_path], check=True, timeout=300)
     grid = tune.Tuner.restore(str(tmp_path / "grid"), VITD3, resume_errored=True).fit()

@@ -22,6 +22,7 @@ import numpy as np
 import safetensors.numpy
 
 from viac_ray.errors import StorageError
+from viac_ray.metrics import RETURN_MEAN
 from viac_ray.storage.files import Damaged, numbered
 from viac_ray.storage.lease import Superseded
 from viac_ray.storage.run_folder import Arrays, Checkpoint, Commit, File, Row, RunFolder, Segment, State
@@ -78,7 +79,7 @@ class RunWriter:
                 commit,
                 row_files=sealed + files,
                 last_row_step=rows[-1]["step"],
-                latest_return=rows[-1]["metrics"].get("eval/return_mean"),
+                latest_return=rows[-1]["metrics"].get(RETURN_MEAN),
             )
         if snapshot:
             checkpoint = self._checkpoint(stem, snapshot, commit.checkpoints[:1], commit.state)

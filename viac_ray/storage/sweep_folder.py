@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from viac_ray.errors import UserError, nearest
+from viac_ray.metrics import RETURN_MEAN
 from viac_ray.redact import redact, without_secrets
 from viac_ray.runs import Run, short_groups
 from viac_ray.storage.files import Damaged, Folder, Item, numbered
@@ -179,7 +180,7 @@ class SweepFolder:
         within = None
         with suppress(Damaged):
             within = [row for row in self.run(run).history()[1] if row["step"] <= run.steps][-1:]
-        return replace(commit, latest_return=within[0]["metrics"].get("eval/return_mean") if within else None)
+        return replace(commit, latest_return=within[0]["metrics"].get(RETURN_MEAN) if within else None)
 
     def listen_for_stop(self, launch: int) -> None:
         """Makes the record that a request will replace, since NFS remembers that a file was absent."""

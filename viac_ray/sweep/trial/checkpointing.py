@@ -8,6 +8,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from viac_ray.agents.replay import Replay
 from viac_ray.errors import UserError
+from viac_ray.metrics import RETURN_MEAN
 from viac_ray.provenance.versions import VersionMismatch, current_versions, describe_changes, version_problem
 from viac_ray.redact import redact
 from viac_ray.storage.files import Damaged
@@ -67,7 +68,7 @@ class Checkpointer(RLlibCallback):
         # The driver needs little, and Tune copies and flattens all that it is sent.
         live = [(run.id, result["runs"][str(index)]) for index, run in enumerate(pack.runs)]
         result["progress"] = [
-            RunProgress(id, own["state"], own.get("eval/return_mean"), committed.get(id)) for id, own in live
+            RunProgress(id, own["state"], own.get(RETURN_MEAN), committed.get(id)) for id, own in live
         ]
         result.update(runs={}, config={}, done=pack.finished or stopping or not self._writers)
 
