@@ -17,12 +17,12 @@ from packs import SMALL, assert_same_state, make_pack, results, transplant
 
 from viac_ray.agents.build import build_agent
 from viac_ray.envs import tryout
-from viac_ray.envs.carried import give_state, offered_state
 from viac_ray.envs.make import load_task
 from viac_ray.envs.pool import Pool
-from viac_ray.envs.resuming import episode_state, resume
 from viac_ray.envs.seeds import episode_seed
 from viac_ray.envs.slots import Order, Outcome
+from viac_ray.envs.state.carried import give_state, offered_state
+from viac_ray.envs.state.resuming import episode_state, resume
 from viac_ray.errors import UserError
 from viac_ray.runs import Run, resolve
 from viac_ray.training.engine import Engine

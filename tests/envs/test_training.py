@@ -120,3 +120,4 @@ def test_endless_physics_errors_fail_the_run():
     pack.advance(5)
     assert (pack.endings[0].state, pack.endings[0].fault.cause) == ("failed", "PhysicsError: unstable")
     assert results(pack)[0][0][1]["eval/physics_errors"] == 2
+    assert "cut evaluation episodes short" in pack.notes(0)[-1]

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from viac_ray.envs.attributes import Imprint
 from viac_ray.envs.faults import Fault, Faulted
 from viac_ray.envs.processes.accesses import Access, hash_of
 from viac_ray.envs.processes.serving import shared_slots
 from viac_ray.envs.processes.worker import Worker, WorkerLost, close_all
 from viac_ray.envs.slots import Order, Outcome, Slot, Slots, board_type
+from viac_ray.envs.state.attributes import Imprint
 from viac_ray.envs.task import Task
 from viac_ray.errors import UserError
 

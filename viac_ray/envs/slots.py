@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple, flatten
 
-from viac_ray.envs.attributes import Attributes, Imprint
-from viac_ray.envs.carried import give_state, offered_state
 from viac_ray.envs.faults import Fault, is_physics_error
 from viac_ray.envs.seeds import seed_generators
+from viac_ray.envs.state.attributes import Attributes, Imprint
+from viac_ray.envs.state.carried import give_state, offered_state
 from viac_ray.envs.task import Task
 from viac_ray.errors import UserError
 

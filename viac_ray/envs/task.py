@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple, flatdim
 
-from viac_ray.envs.carried import METHODS, give_state, offers_state, unaccounted_layers
 from viac_ray.envs.recipe import Recipe, dm_control_of, time_limit_of
+from viac_ray.envs.state.carried import METHODS, give_state, offers_state, unaccounted_layers
 from viac_ray.errors import UserError
 from viac_ray.settings import HANG_SECONDS
 

@@ -11,14 +11,14 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from viac_ray.envs.attributes import Imprint, differences
-from viac_ray.envs.carried import METHODS, offered_state
 from viac_ray.envs.faults import Fault, Faulted
 from viac_ray.envs.pool import BUILDING_ALLOWANCE
 from viac_ray.envs.processes.accesses import Access, hash_of
 from viac_ray.envs.processes.worker import Worker, WorkerLost, close_all
 from viac_ray.envs.recipe import Recipe, layers
 from viac_ray.envs.slots import INTERFACE, OBSERVATION, Outcome, Slot, board_type
+from viac_ray.envs.state.attributes import Imprint, differences
+from viac_ray.envs.state.carried import METHODS, offered_state
 from viac_ray.envs.task import Code, Habits, Task
 from viac_ray.errors import UserError
 

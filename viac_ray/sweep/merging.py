@@ -8,6 +8,7 @@ from viac_ray.errors import UserError
 from viac_ray.provenance.user_code import Fingerprint, env_keys, lists_modules, references
 from viac_ray.runs import Run
 from viac_ray.storage.files import Damaged, Folder
+from viac_ray.storage.labels import LABELS
 from viac_ray.storage.lease import Lease, check_held, live_holder
 from viac_ray.storage.run_folder import SETTLED, Commit
 from viac_ray.storage.run_writer import RunWriter
@@ -53,6 +54,8 @@ def merge_sweep(
         code |= {key: own.code[key] for key in our_code.keys() & own.code}
         known = {run.id for run in own.runs}
         runs = [*own.runs, *(run for run in offered.runs if run.id not in known)]
+        if labels := offered.options.get(LABELS, {}) | own.options.get(LABELS, {}):
+            own = replace(own, options=own.options | {LABELS: labels})
         sweep.save_launch(number, replace(own, runs=runs, code=code))
         every = sorted([*sweep.all_runs(), *source.all_runs()], key=lambda run: run.steps or 0)
         sweep.save_launch(MERGED_LAUNCH, replace(own, runs=[*{r.id: r for r in every}.values()], code=code))

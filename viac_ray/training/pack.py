@@ -13,9 +13,10 @@ from viac_ray.envs.evaluation import Evaluated, evaluate
 from viac_ray.envs.faults import Fault
 from viac_ray.envs.make import Task, load_task
 from viac_ray.envs.pool import Pool
-from viac_ray.envs.resuming import episode_state, resume
+from viac_ray.envs.state.resuming import episode_state, resume
 from viac_ray.metrics import (
     EPISODE_RETURN,
+    EVAL_PHYSICS_ERRORS,
     GRADIENT_STEPS,
     PHYSICS_ERRORS,
     RESTARTS,
@@ -49,6 +50,7 @@ class Pack:
         self.episodes = Episodes(self.pool, self._seeds)
         self._rows: list[list[Row]] = [[] for _ in self.runs]
         self._last_row_step = -1
+        self._cut_short: set[int] = set()
         self._best: list[Arrays] = [{} for _ in self.runs]
         self.before_evaluation: Callable[[], None] = lambda: None
         self._rate_from = (0, time.perf_counter())
@@ -109,8 +111,12 @@ class Pack:
 
     def notes(self, run: int) -> list[str]:
         """What a reader of the run's results must know."""
-        restarted = "its environment does not replay from a seed, so resuming restarted an episode"
-        return [*self.pool.task.notes, *self.engine.notes, *[restarted] * bool(self.episodes.restarts[run])]
+        notes = [*self.pool.task.notes, *self.engine.notes]
+        if self.episodes.restarts[run]:
+            notes.append("its environment does not replay from a seed, so resuming restarted an episode")
+        if run in self._cut_short:
+            notes.append("physics errors cut evaluation episodes short, which count with their return so far")
+        return notes
 
     def take_rows(self) -> list[list[Row]]:
         """Each run's metric rows since the last call."""
@@ -218,6 +224,8 @@ class Pack:
                 episodes.end(run, "diverged", Fault("a metric is not finite"))
                 continue
             self._rows[run].append(Row(step=self.step, time=time.time_ns() // 10**6, metrics=metrics))
+            if EVAL_PHYSICS_ERRORS in metrics:
+                self._cut_short.add(run)
             if metrics.get(RETURN_MEAN, -math.inf) > self._best[run].get("return", -math.inf):
                 self._keep_as_best(run, metrics[RETURN_MEAN])
         episodes.ended[:], episodes.ended_reward[:] = 0, 0

@@ -18,6 +18,7 @@ from viac_ray.errors import Interrupted, StorageError
 from viac_ray.provenance.stored import store_code
 from viac_ray.runs import Run
 from viac_ray.storage.files import Damaged
+from viac_ray.storage.labels import group_names
 from viac_ray.storage.lease import Held, Lease, Superseded, check_held
 from viac_ray.storage.logs import LogWriter
 from viac_ray.storage.run_folder import Commit, State
@@ -101,7 +102,7 @@ class _Driver:
         self.plan = replace(self.plan, standings=sweep.standings(usable))
 
     def train(self, cluster: Cluster, publisher: BackgroundPublisher) -> None:
-        progress, tuned = Progress(self.plan.standings), Future[None]()
+        progress, tuned = Progress(self.plan.standings, group_names(self.plan.launch)), Future[None]()
         tuner = threading.Thread(target=self._tune, args=(cluster, publisher, progress, tuned), daemon=True)
         keeper = threading.Thread(target=self._keep_storage, args=(progress, tuned), daemon=True)
         with self._display.progress() as show:

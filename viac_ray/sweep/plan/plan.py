@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from viac_ray.envs.bias import usable_steps
-from viac_ray.envs.carried import METHODS
 from viac_ray.envs.make import Task, load_task
+from viac_ray.envs.state.carried import METHODS
 from viac_ray.errors import UserError
 from viac_ray.provenance.edits import CodeHistory, by_piece
 from viac_ray.provenance.folders import explaining_shadows, folders_now, make_importable
@@ -202,7 +202,7 @@ def _surprises(runs: list[Run], tasks: dict[str, Task]) -> Iterator[str]:
         if task.habits.carried and (task.habits.random or steps > settings["buffer_size"]):
             when = "" if task.habits.random else " once it is past `buffer_size`"
             yield (
-                f"A run of {settings['env']} cannot be resumed{when}, unless it defines {METHODS}. "
+                f"A run of {settings['env']} may not be resumable{when}, unless it defines {METHODS}. "
                 "If nothing that it keeps shapes the task, its state is {}."
             )
         if settings["eval_episodes"] and not usable_steps(limit, settings["gamma"]):

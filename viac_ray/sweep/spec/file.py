@@ -58,11 +58,6 @@ def find_file(name: str) -> Path:
     raise UserError(f"There is no sweep file or preset {name!r}. {hint}")
 
 
-def read_file(path: Path) -> dict[str, Any]:
-    """A file's settings, with no overrides."""
-    return read_document(path)[0]
-
-
 def override(document: dict[str, Any], overrides: Overrides) -> set[str]:
     """Lays the overrides over the document and its variants, in place. Returns their top-level keys."""
     given: dict[str, Any] = {}

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from viac_ray.envs.attributes import Imprint, differences
-from viac_ray.envs.carried import METHODS
 from viac_ray.envs.episodes import COUNTERS, Ending, Episodes
 from viac_ray.envs.faults import Fault
 from viac_ray.envs.slots import Order, Outcome, Slot
+from viac_ray.envs.state.attributes import Imprint, differences
+from viac_ray.envs.state.carried import METHODS
 
 State = dict[str, np.ndarray]
 # It yields every step's transitions so far, each `[run, transition]`.

@@ -1,0 +1,1 @@
+"""What an environment keeps between episodes, and bringing a new instance back to where another was."""
