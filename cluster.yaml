@@ -1,26 +1,26 @@
 # For Ray's launcher on AWS: an on-demand CPU head, and spot GPU workers that come and go with the work.
 # Replace each FILL_IN, then see docs/cluster.md.
 cluster_name: viac
-max_workers: 4 # The most GPUs that you pay for at a time.
+max_workers: 4 # You pay for at most this many GPUs at a time.
 upscaling_speed: 4.0
 idle_timeout_minutes: 5
 auth_mode: token # `ray up` sends your ~/.ray/auth_token to the nodes, and makes one if you have none.
 
 provider:
   type: aws
-  region: us-east-1 # Your bucket's.
+  region: us-east-1 # Use your bucket's region.
   cache_stopped_nodes: false
 
 auth:
   ssh_user: ubuntu
 
 docker:
-  image: FILL_IN # docker/Dockerfile, built and pushed to where the nodes can pull it.
+  image: FILL_IN # Build docker/Dockerfile, and push it to where the nodes can pull it.
   container_name: viac
   pull_before_run: true
   run_options:
     - --ulimit nofile=65536:65536
-    - --env AWS_DEFAULT_REGION=us-east-1 # The same again.
+    - --env AWS_DEFAULT_REGION=us-east-1 # Use the same region here.
   # Without a server, MLflow's database is a file on the head, which `viac sync` can remake anywhere.
   # head_run_options: [--env MLFLOW_TRACKING_URI=https://mlflow.example.org]
 
@@ -30,7 +30,7 @@ available_node_types:
     resources: {CPU: 0} # It runs the sweep's driver, and no trial.
     node_config:
       InstanceType: m6i.xlarge
-      # An Ubuntu image of this region with Docker, NVIDIA's container toolkit, and a driver for torch's CUDA.
+      # Use an Ubuntu image of this region with Docker, NVIDIA's container toolkit and a driver for torch's CUDA.
       ImageId: &machine-image FILL_IN
       IamInstanceProfile:
         Name: FILL_IN # It may use EC2 and the bucket, and pass the workers' role (iam:PassRole).
@@ -40,7 +40,7 @@ available_node_types:
   gpu:
     min_workers: 0
     max_workers: 4
-    # Many cores to a GPU: one trains the pack, and the others simulate its environments.
+    # A GPU needs many cores: one trains the pack, and the others simulate its environments.
     resources: {CPU: 32, GPU: 1, memory: 115000000000}
     node_config:
       InstanceType: g6.8xlarge

@@ -10,11 +10,11 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends openssh-client procps rsync \
     && rm -rf /var/lib/apt/lists/*
 
-# Not in a virtual environment: the launcher's login shells reset PATH.
+# There is no virtual environment, since the launcher's login shells reset PATH.
 ENV UV_SYSTEM_PYTHON=1 UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1
 WORKDIR /opt/viac-ray
 COPY pyproject.toml constraints.txt README.md ./
-# Empty for torch's default build, which is for CUDA; else cpu, or another CUDA such as cu126.
+# Leave it empty for torch's default CUDA build, or pass cpu, or another CUDA such as cu126.
 ARG TORCH_BACKEND=""
 RUN pip install --no-cache-dir uv==0.14.0 \
     && uv pip install ${TORCH_BACKEND:+"--torch-backend=$TORCH_BACKEND"} \
@@ -24,10 +24,10 @@ COPY tune_configs tune_configs
 COPY viac_ray viac_ray
 RUN uv pip install --no-deps .
 
-# The owner of mounted storage. 1000 is also the login user of the launcher's machines.
+# This user owns the mounted storage, and may be root. The launcher's machines log in as 1000.
 ARG USER_ID=1000
 # Without a cluster config in its HOME, a Ray head asks cloud metadata addresses where it is.
-RUN useradd --create-home --no-log-init --uid "$USER_ID" viac \
+RUN useradd --create-home --no-log-init --non-unique --uid "$USER_ID" viac \
     && mkdir /home/viac/artifacts \
     && echo '{}' > /home/viac/ray_bootstrap_config.yaml \
     && chown -R viac: /home/viac

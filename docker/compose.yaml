@@ -19,7 +19,7 @@ x-ray-node: &ray-node
     VIAC_STORAGE: ${VIAC_STORAGE:?set it to the absolute path of a folder that exists}
     MLFLOW_TRACKING_URI: http://mlflow:5000
   volumes:
-    # At the same path inside and out, so that `viac` on the host sees the same sweeps.
+    # It has the same path inside and out, so that `viac` on the host sees the same sweeps.
     - type: bind
       source: ${VIAC_STORAGE:?set it to the absolute path of a folder that exists}
       target: ${VIAC_STORAGE:?set it to the absolute path of a folder that exists}
@@ -43,7 +43,7 @@ services:
     volumes: [postgres:/var/lib/postgresql/data]
     healthcheck:
       <<: *patience
-      # Over TCP, as the server that sets up a new database listens on its socket alone.
+      # It asks over TCP, as the server that sets up a new database listens on its socket alone.
       test: [CMD, pg_isready, --host=127.0.0.1, --username=mlflow]
 
   mlflow:
@@ -51,17 +51,17 @@ services:
     command:
       - mlflow
       - server
-      - --host=0.0.0.0 # The container's own networks. The host publishes it on loopback alone.
+      - --host=0.0.0.0 # These are the container's networks. The host publishes it on loopback alone.
       - --port=5000
       - --workers=2
       - --backend-store-uri=postgresql+psycopg2:///mlflow
       - --artifacts-destination=/home/viac/artifacts
-      # Each name that a client uses, with its port. Any other gets 403.
+      # List each name that a client uses, with its port. Any other gets 403.
       - --allowed-hosts=mlflow:5000,localhost:${MLFLOW_PORT:-5000},127.0.0.1:${MLFLOW_PORT:-5000}
     environment:
       PGHOST: postgres
       PGUSER: mlflow
-      PGPASSWORD: ${POSTGRES_PASSWORD:?set it to a long random string} # Not in the URI, which `ps` shows.
+      PGPASSWORD: ${POSTGRES_PASSWORD:?set it to a long random string} # `ps` would show it in the URI.
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
     networks: [default, database]
     ports: ["127.0.0.1:${MLFLOW_PORT:-5000}:5000"]
@@ -70,7 +70,7 @@ services:
       postgres: {condition: service_healthy}
     healthcheck:
       <<: *patience
-      # A real call: /health passes even when the database is gone, or the name is refused.
+      # It makes a real call, since /health passes even when the database is gone, or the name is refused.
       test:
         - CMD
         - python
@@ -87,7 +87,7 @@ services:
       - --head
       - --port=6379
       - --num-cpus=0 # It runs the sweep's driver, and no trial.
-      - --dashboard-host=0.0.0.0 # As for MLflow.
+      - --dashboard-host=0.0.0.0 # The host publishes it on loopback alone.
       - --object-store-memory=200000000
     ports: ["127.0.0.1:${RAY_PORT:-8265}:8265"]
     depends_on:

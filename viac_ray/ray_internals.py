@@ -51,11 +51,43 @@ def workers_output_to(write: Callable[[str], None]) -> Iterator[None]:
 
     def relay(batch: dict) -> None:
         for line in batch["lines"]:
+            if batch.get("pid") == "autoscaler" and ":event_summary:" not in line:
+                continue  # It repeats the cluster's whole status every few seconds.
             if not line.startswith((":actor_name:", ":task_name:", ":job_id:")):
                 write(f"({batch.get('pid')}) {line}")
 
     with patch.object(dispatcher, "handlers", [("viac", relay)]):
         yield
+
+
+def stop_printing_workers_output() -> None:
+    """Their last words may come after `workers_output_to` has ended, and would reach the user's screen."""
+    from ray._private.ray_logging import global_worker_stdstream_dispatcher as dispatcher
+
+    dispatcher.remove_handler("ray_print_logs")
+
+
+def id_of_actor(handle: Any) -> str:
+    """A handle has no public id."""
+    return handle._actor_id.hex()
+
+
+def node_of_actor(actor_id: str) -> str | None:
+    """The id of the node on which an actor ran. The public state API needs a dashboard."""
+    from ray._private.state import actors
+
+    record = actors(actor_id)
+    return record["Address"]["NodeID"] if record else None
+
+
+# With this variable, `ray start --head` starts no server for ray:// clients, which it has no option to omit.
+# That server takes port 10001, and ends the whole head if the port is taken.
+NO_CLIENT_SERVER = {"RAY_START_HOOK": f"{__name__}.omit_client_server"}
+
+
+def omit_client_server(parameters: Any, head: bool) -> None:
+    """`ray start` calls this, given NO_CLIENT_SERVER."""
+    parameters.ray_client_server_port = None
 
 
 def local_head_address() -> str:

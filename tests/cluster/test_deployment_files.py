@@ -1,5 +1,7 @@
 """The files that only a container engine or a cloud could run, checked with their own tools."""
 
+import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -86,6 +88,18 @@ def test_mlflow_answers_to_the_name_that_the_containers_use(mlflow):
 def test_scripts_pass_shellcheck():
     scripts = [*ROOT.glob(".ci/*"), *ROOT.glob("deploy/*.sbatch"), *ROOT.glob("benchmarks/*.sh")]
     assert subprocess.run(["shellcheck", *scripts]).returncode == 0
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="useradd needs root")
+@pytest.mark.parametrize("user_id", [0, 1000])
+def test_the_dockerfile_can_add_its_user(tmp_path, user_id):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/passwd").write_text("root:x:0:0::/root:/bin/sh\n")
+    (tmp_path / "etc/group").write_text("root:x:0:\n")
+    [line] = re.findall(r"RUN (useradd .*) \\", (ROOT / "docker/Dockerfile").read_text())
+    command = shlex.split(line.replace("$USER_ID", str(user_id)))
+    subprocess.run([*command, "--prefix", tmp_path], check=True)
+    assert (tmp_path / "home/viac").stat().st_uid == user_id
 
 
 def test_the_dockerfile_passes_hadolint():

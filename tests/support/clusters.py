@@ -14,6 +14,8 @@ import psutil
 import requests
 from sweeps import User, free_port, wait_until
 
+from viac_ray.ray_internals import NO_CLIENT_SERVER
+
 PATH = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -36,14 +38,19 @@ signal.pause()
 """
 
 
+def is_launched(user):
+    """The folder of launches appears a moment before its first file."""
+    return any(user.storage.glob("s/launches/*.json"))
+
+
 class Machine(User):
-    """One server and all that it starts. The `hidden` folders look empty to it, as on another machine."""
+    """One server and all that it starts. The `hidden` folders look empty to it, and have room for 1 MiB."""
 
     def __init__(self, folder, command, variables=(), hidden=()):
         super().__init__(folder)
         self.environment |= QUIET | {"PATH": PATH} | dict(variables)
         for each in hidden:
-            mount = 'mount -t tmpfs none "$0" && exec "$@"'
+            mount = 'mount -t tmpfs -o size=1m none "$0" && exec "$@"'
             command = ["unshare", "--mount", "--map-root-user", "sh", "-c", mount, each, *command]
         self.log = self.folder / "server.log"
         with self.log.open("w") as log:
@@ -78,7 +85,7 @@ class Cluster:
         port, dashboard = free_port(), free_port()
         self.address, self.url = f"127.0.0.1:{port}", f"http://127.0.0.1:{dashboard}"
         self.client = QUIET | {"RAY_AUTH_TOKEN": self.token}
-        self._variables = self.client | {"HOME": str(self.folder)} | dict(variables)
+        self._variables = self.client | NO_CLIENT_SERVER | {"HOME": str(self.folder)} | dict(variables)
         flags = ["--head", f"--port={port}", f"--dashboard-port={dashboard}", f"--temp-dir={self.folder}"]
         # With this file in its HOME, a head asks no cloud metadata address where it is.
         config = self.folder / "ray_bootstrap_config.yaml"
@@ -111,10 +118,11 @@ class Cluster:
         given |= {"temp_dir": str(self.folder / str(len(self.machines)))} if own_folder else {}
         return self._start([sys.executable, "-c", WORKER_NODE, json.dumps(given)], variables, hidden)
 
-    def remove(self, machine):
-        """Kills it, and waits until the head has noticed."""
-        machine.kill_everything()
-        wait_until(lambda: machine.node_id not in self.node_ids())
+    def remove(self, *machines):
+        """Kills them, and waits until the head has noticed."""
+        for machine in machines:
+            machine.kill_everything()
+        wait_until(lambda: self.node_ids().isdisjoint(machine.node_id for machine in machines))
 
     def get(self, path):
         reply = requests.get(self.url + path, headers={"Authorization": f"Bearer {self.token}"}, timeout=30)
@@ -127,11 +135,18 @@ class Cluster:
             return {node["node_id"] for node in nodes if node["state"] == "ALIVE"}
         return set()
 
-    def _start(self, command, variables=(), hidden=()):
+    def _start(self, command, variables=(), hidden=(), tries=4):
         before = self.node_ids()
         folder = self.folder / f"machine-{len(self.machines)}"
         machine = Machine(folder, command, self._variables | dict(variables), [*self._hidden, *hidden])
         self.machines.append(machine)
-        machine.wait_for(lambda: self.node_ids() - before)
+        try:
+            machine.wait_for(lambda: self.node_ids() - before)
+        except AssertionError as error:
+            # Ray gives a node a fixed 30 s to start, which a busy machine can exceed.
+            if tries == 1 or "timed out during startup" not in str(error):
+                raise
+            machine.kill_everything()
+            return self._start(command, variables, hidden, tries - 1)
         [machine.node_id] = self.node_ids() - before
         return machine

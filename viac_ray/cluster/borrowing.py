@@ -9,6 +9,8 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
+from viac_ray.ray_internals import leaving_signals_alone
+
 # Trials keep the user's working folder, and the threads of one trial must not crowd the others.
 WORKER_VARIABLES = {"RAY_CHDIR_TO_TRIAL_DIR": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
@@ -51,27 +53,4 @@ def logging_to(logger: str, write: Callable[[str], None]) -> Iterator[None]:
     handler = logging.Handler(logging.ERROR)
     handler.emit = lambda record: write(handler.format(record))  # type: ignore[method-assign]
     with patch.multiple(logging.getLogger(logger), handlers=[handler], propagate=False):
-        yield
-
-
-@contextmanager
-def leaving_signals_alone() -> Iterator[None]:
-    """Ray's C++ code would take SIGTERM, and the variable that forbids it is read only at import."""
-    from ray._private import ray_constants
-
-    with patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True):
-        yield
-
-
-@contextmanager
-def workers_output_to(write: Callable[[str], None]) -> Iterator[None]:
-    """Ray's public choice is only between printing its workers' output in the driver and dropping it."""
-    from ray._private.ray_logging import global_worker_stdstream_dispatcher as dispatcher
-
-    def relay(batch: dict) -> None:
-        for line in batch["lines"]:
-            if not line.startswith((":actor_name:", ":task_name:", ":job_id:")):
-                write(f"({batch.get('pid')}) {line}")
-
-    with patch.object(dispatcher, "handlers", [("viac", relay)]):
         yield

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 from dataclasses import dataclass
 
+import psutil
+
 from viac_ray import ray_internals
 from viac_ray.errors import one_line
 
@@ -23,11 +25,23 @@ class Node:
 
 def this_machine() -> Node:
     """What this process may use."""
-    # Ray knows a container's limits, but not a batch job's share of the cores.
+    # Ray knows a container's limits, but not a batch job's share of the machine.
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cpus = max(min(allowed, ray_internals.usable_cpus()), 1)
-    gpus = gpu_memories()
-    return Node(cpus, int(ray_internals.system_memory() * USABLE_MEMORY), len(gpus), min(gpus, default=0))
+    share, gpus = slurm_share(), gpu_memories()
+    cpus = max(min(allowed, ray_internals.usable_cpus(), share.cpus), 1)
+    memory = min(ray_internals.system_memory(), share.memory)
+    return Node(cpus, int(memory * USABLE_MEMORY), len(gpus), min(gpus, default=0))
+
+
+def slurm_share() -> Node:
+    """What Slurm has given this job on this machine. Cores and memory that it does not limit count whole."""
+
+    def given(name: str) -> int:
+        return int(os.environ.get(f"SLURM_{name}") or 0)
+
+    cpus, gpus = given("CPUS_ON_NODE") or os.cpu_count() or 1, given("GPUS_ON_NODE")
+    mebibytes = given("MEM_PER_GPU") * gpus or given("MEM_PER_CPU") * cpus or given("MEM_PER_NODE")
+    return Node(cpus, mebibytes * 2**20 or psutil.virtual_memory().total, gpus)
 
 
 def gpu_memories() -> list[int]:

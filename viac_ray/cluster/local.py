@@ -5,11 +5,12 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from multiprocessing import get_context
 
-from viac_ray.cluster.borrowing import WORKER_VARIABLES, logging_to, quietly, starting_ray, workers_output_to
+from viac_ray.cluster.borrowing import WORKER_VARIABLES, logging_to, quietly, starting_ray
 from viac_ray.cluster.hardware import Node, gpu_problem, installed_gpus, this_machine
 from viac_ray.cluster.local_ray import start_local_ray
 from viac_ray.cluster.node_checks import Expected
 from viac_ray.cluster.workplace import Workplace
+from viac_ray.ray_internals import stop_printing_workers_output, workers_output_to
 
 
 class LocalCluster:
@@ -38,6 +39,7 @@ class LocalCluster:
         try:
             with logging_to("ray", log), starting_ray():
                 start_local_ray(self._node, WORKER_VARIABLES)
+            stop_printing_workers_output()
             with workers_output_to(log):
                 yield
         finally:

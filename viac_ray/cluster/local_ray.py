@@ -10,12 +10,12 @@ from pathlib import Path
 from viac_ray import ray_internals
 from viac_ray.cluster.hardware import Node, this_machine
 
-_OBJECT_STORE_BYTES = 80 * 2**20  # This is Ray's minimum, since trials send only small results.
-_PRIVATE = {
-    "RAY_USAGE_STATS_ENABLED": "0",
+OBJECT_STORE_BYTES = 80 * 2**20  # This is Ray's minimum, since trials send only small results.
+NO_REPORTS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9"}
+_LONGEST_TEMP_PATH = 32  # Ray adds up to 70 bytes for its sockets, whose paths may have 103 on macOS.
+_PRIVATE = NO_REPORTS | {
     "REPORTER_UPDATE_INTERVAL_MS": "600000",  # Nothing shows its figures.
     "RAY_LOG_MONITOR_MANY_FILES_THRESHOLD": "0",  # Ray looks for new logs twice a second, not ten times.
-    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Otherwise Ray turns 127.0.0.1 into the LAN address.
 }
 
@@ -24,6 +24,8 @@ def start_local_ray(node: Node | None = None, env_vars: Mapping[str, str] = {}) 
     """Starts a private Ray, in place of `ray.init()`. `env_vars` are set in Ray's workers."""
     os.environ.update(_PRIVATE)
     os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    if len(os.fsencode(os.environ.get("TMPDIR", ""))) > _LONGEST_TEMP_PATH:
+        os.environ.setdefault("RAY_TMPDIR", "/tmp")
     node = node or this_machine()
     real_home = str(Path.home())
     # Ray's head asks cloud metadata addresses where it is, unless its HOME has a cluster config. That
@@ -40,7 +42,7 @@ def start_local_ray(node: Node | None = None, env_vars: Mapping[str, str] = {}) 
             num_cpus=node.cpus,
             num_gpus=node.gpus,
             memory=node.memory,
-            object_store_memory=_OBJECT_STORE_BYTES,
+            object_store_memory=OBJECT_STORE_BYTES,
             include_dashboard=False,
             runtime_env={"env_vars": {"HOME": real_home, **env_vars}},
         )

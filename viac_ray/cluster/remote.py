@@ -11,7 +11,7 @@ from dataclasses import replace
 import ray
 
 from viac_ray.cluster.address import connect
-from viac_ray.cluster.borrowing import WORKER_VARIABLES, starting_ray, workers_output_to
+from viac_ray.cluster.borrowing import WORKER_VARIABLES, starting_ray
 from viac_ray.cluster.hardware import Node, gpu_memories
 from viac_ray.cluster.node_checks import Expected, examine
 from viac_ray.cluster.nodes import ask, gpu_model, launcher_config, live_nodes, planned_nodes, worker_types
@@ -19,6 +19,7 @@ from viac_ray.cluster.workplace import Workplace
 from viac_ray.provenance.bundle import bundled
 from viac_ray.provenance.user_code import Found
 from viac_ray.provenance.versions import current_versions
+from viac_ray.ray_internals import stop_printing_workers_output, workers_output_to
 from viac_ray.runs import Run
 
 
@@ -34,6 +35,7 @@ def connected(address: str, runs: Sequence[Run], code: Mapping[str, Found]) -> I
         with bundled(*sent) as folder, starting_ray(), ThreadPoolExecutor(1) as aside:
             files = {"working_dir": str(folder)} if any(folder.iterdir()) else {}
             aside.submit(connect, address, {"env_vars": variables} | files).result()
+        stop_printing_workers_output()
         yield RunningCluster(None)
     finally:
         ray.shutdown()
