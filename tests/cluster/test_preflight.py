@@ -1,11 +1,12 @@
 """Each fault of a cluster is refused before anything is launched, with its fix."""
 
+import json
 import os
 import shutil
 from pathlib import Path
 
 import pytest
-from clusters import Cluster
+from clusters import Cluster, is_launched
 from sweeps import User, free_port, wait_until
 
 import viac_ray
@@ -14,8 +15,9 @@ import viac_ray
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     unshared = tmp_path_factory.mktemp("unshared")
-    with Cluster(hidden=[unshared]) as cluster:
-        cluster.unshared = unshared
+    brake = tmp_path_factory.mktemp("brake") / "on"
+    with Cluster({"BRAKE": str(brake)}, hidden=[unshared]) as cluster:
+        cluster.unshared, cluster.brake = unshared, brake
         cluster.add_node(cpus=2, own_folder=False)  # As `ray start` would, beside the head.
         yield cluster
 
@@ -36,7 +38,15 @@ def refusal(user, address, *arguments, **variables):
 
 def test_doctor_passes_a_sound_cluster(user, cluster, mlflow):
     said = user.run("doctor", "s.yaml", "--address", cluster.url, "--tracking-uri", mlflow.uri)
-    checks = ["storage", "versions", "shared storage", "your modules", "room for trials", "MLflow"]
+    checks = [
+        "storage",
+        "versions",
+        "shared storage",
+        "temporary folder",
+        "your modules",
+        "room for trials",
+        "MLflow",
+    ]
     assert all(line.startswith(f"ok    {c}") for line, c in zip(said.splitlines(), checks, strict=True))
     assert "1 node (2 cores, 4.0 GiB)" in said
 
@@ -94,9 +104,8 @@ def test_an_absent_mlflow_fails_the_doctor_but_not_a_sweep(user, cluster):
 
 
 def test_a_module_that_the_nodes_cannot_import(user, cluster, tmp_path):
-    (tmp_path / "mine.py").write_text("import toys\n__import__('only_' + 'here')\n")
-    (tmp_path / "only_here.py").touch()
-    said = refusal(user, cluster.address, "env=mine:Reach-v0")
+    (tmp_path / "mine.py").write_text("import os, toys\n__import__(os.environ.get('HERE', 'only_here'))\n")
+    said = refusal(user, cluster.address, "env=mine:Reach-v0", HERE="json")
     assert "only_here" in said and "on every node" in said
 
 
@@ -122,20 +131,60 @@ def test_an_unfit_node(user, cluster, older_mujoco):
     assert "-> 3.0.0" in said and "cannot see the files" in said and "cannot use the GPU" in said
 
 
-def test_a_node_that_joins_later_with_other_versions_trains_nothing(user, cluster, older_mujoco):
-    slow = ["seeds=2", "steps=1M", "env_config.delay=0.05", "resources.cpus_per_trial=2"]
-    sweep = user.start("sweep", "s.yaml", "--address", cluster.address, *slow)
+NEEDS_DISK = """
+import tempfile, braked
+
+with tempfile.TemporaryFile() as file:
+    file.write(bytes(3 * 2**20))
+"""
+
+
+def test_bad_nodes_that_join_later_are_avoided_and_use_up_no_retry(user, cluster, older_mujoco, tmp_path):
+    cluster.brake.touch()
+    (small := tmp_path / "small").mkdir()
+    (tmp_path / "needy.py").write_text(NEEDS_DISK)
+    settings = ["env=needy:Braked-v0", "seeds=2", "steps=2500", "resources.cpus_per_trial=2", "retries=0"]
+    settings += ["eval_every=500", "checkpoint_seconds=2"]
+    sweep = user.start("sweep", "s.yaml", "--address", cluster.address, *settings)
+    wait_until(lambda: sweep.poll() is not None or is_launched(user))
     wait_until(lambda: sweep.poll() is not None or any(each.commit.step for each in user.standings()))
-    node = cluster.add_node(cpus=2, variables=older_mujoco)
+    faults = {
+        "-> 3.0.0": {"variables": older_mujoco},
+        "cannot see": {"hidden": [user.storage]},
+        "Make room": {"variables": {"TMPDIR": str(small)}, "hidden": [small]},
+    }
+    nodes = {sign: cluster.add_node(cpus=2, **fault) for sign, fault in faults.items()}
     try:
-        said = user.finish(sweep, 75)
+        wait_until(lambda: sweep.poll() is not None or sweep.output().count("gets no trials") == len(faults))
+        cluster.brake.unlink()
+        said = user.finish(sweep, 0)
     finally:
-        cluster.remove(node)
-    assert "-> 3.0.0" in said and "viac resume s" in said
-    assert sorted((each.state, each.commit.attempt) for each in user.standings()) == [
-        ("pending", 0),
-        ("stopped", 1),
-    ]
+        cluster.remove(*nodes.values())
+    for sign, node in nodes.items():
+        [line] = [line for line in said.splitlines() if node.node_id[:8] in line]
+        assert "will be retried" in line and sign in line
+    assert "2 finished" in said
+
+
+def test_a_broken_gpu_on_the_last_node_stops_the_sweep_and_fails_no_run(tmp_path):
+    with Cluster() as cluster, User(tmp_path, steps=50, retries=0) as user:
+        # The sweep plans for a node that `ray up` would add, so the preflight cannot see it.
+        kinds = {"head": {}, "gpu": {"resources": {"CPU": 1, "GPU": 1, "memory": 2**33}}}
+        launcher = {"max_workers": 1, "head_node_type": "head", "available_node_types": kinds}
+        (cluster.folder / "ray_bootstrap_config.yaml").write_text(json.dumps(launcher))
+        sweep = user.start("sweep", "s.yaml", "--address", cluster.address, **cluster.client)
+        wait_until(lambda: sweep.poll() is not None or is_launched(user))
+        node = cluster.add_node(gpus=1, gibibytes=8, variables={"CUDA_VISIBLE_DEVICES": "99"})
+        said = user.finish(sweep, 75)
+        assert "No fit node is left" in said and node.node_id[:8] in said and "cannot use the GPU" in said
+        assert [each.state for each in user.standings()] == ["stopped"]
+
+
+def test_a_local_sweep_in_a_slurm_allocation_with_a_long_tmpdir(user, tmp_path):
+    (long := tmp_path / ("long" * 30)).mkdir()
+    variables = {"TMPDIR": str(long), "SLURM_CPUS_ON_NODE": "1", "SLURM_MEM_PER_CPU": "2048"}
+    assert "1 node (1 core, 1.8 GiB)" in user.run("doctor", **variables)
+    assert "1 finished" in user.run("sweep", "s.yaml", **variables)
 
 
 def test_a_local_gpu_that_torch_cannot_use(user, tmp_path):

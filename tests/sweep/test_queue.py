@@ -17,6 +17,7 @@ from viac_ray.sweep.plan.footprint import Footprint
 from viac_ray.sweep.plan.packing import Waiting, form_packs, share_of
 from viac_ray.sweep.plan.plan import make_plan
 from viac_ray.sweep.spec.grid import expand
+from viac_ray.sweep.trial.messages import Failure, Kind
 from viac_ray.sweep.trial.trainables import failure_of
 from viac_ray.training.capture.guard import ReplayMismatch
 
@@ -101,6 +102,24 @@ def test_only_attempts_without_progress_count_against_the_limit(queue_of):
     assert queue.take() is None
     commit = sweep.run(run).latest()
     assert (commit.state, commit.error, commit.step) == ("failed", "KeyError: 'x'", 7)
+
+
+def test_a_nodes_fault_uses_up_no_retry_and_halves_no_pack(queue_of):
+    sweep, queue = queue_of(4, H100)
+    for _ in range(6):
+        queue.give_back(queue.take(), Failure(Kind.NODE, "its disk is full"), stopping=False)
+    assert {each.commit.error for each in sweep.standings(sweep.last_launch().runs)} == {"its disk is full"}
+    assert [member.fruitless for member in queue.take().members] == [0] * 4
+
+
+def test_a_run_that_failed_on_a_bad_node_is_tried_again(queue_of):
+    sweep, queue = queue_of(1, LAPTOP)
+    (run,) = sweep.last_launch().runs
+    pack = queue.take()
+    store_progress(sweep, run, [1], state="failed", launch=1)
+    queue.give_back(pack, Failure(Kind.NODE, "its disk is full"), stopping=False)
+    commit = sweep.run(run).latest()
+    assert (commit.state, commit.attempt, queue.take().members[0].run) == ("pending", 1, run)
 
 
 def test_a_trials_storage_error_stops_the_sweep(queue_of):

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import Any
 
 from viac_ray.cluster.address import jobs_client
-from viac_ray.cluster.node_checks import storage_problem
 from viac_ray.errors import EXIT_FAILED, EXIT_REFUSED, EXIT_STOPPED, UserError, one_line
 from viac_ray.provenance.bundle import bundled
 from viac_ray.provenance.user_code import Found
 from viac_ray.provenance.versions import current_versions
 from viac_ray.runs import Run
 from viac_ray.storage.files import Folder
+from viac_ray.storage.marker import storage_problem
 
 # All that the user wrote travels in files, and none of it through the shell.
 _ENTRYPOINT = "exec python -m viac_ray.cli.job"
@@ -41,7 +41,7 @@ class Submitted:
         code: Mapping[str, Found] = {},
     ) -> None:
         self._address, self._client, self._shown = address, jobs_client(address), 0
-        self.process: tuple[int, str] | None = None  # Its pid and host, once it has started.
+        self.process: tuple[int, str] | None = None  # This is its pid and host, once it has started.
         self.exit_code: int | None = None
         terms = {"code": current_versions()["code"], "work": work, "storage": str(storage), "marker": marker}
         with bundled(runs, code) as folder, self._contact():

@@ -14,7 +14,7 @@ from viac_ray.cluster.hardware import Node
 from viac_ray.errors import UserError, one_line
 
 ANSWER_SECONDS = 120  # A cold network disk can take a minute to import torch.
-# For a GPU that is not up yet: a T4's, the smallest that clouds commonly offer.
+# A GPU that is not up yet is taken for a T4, the smallest that clouds commonly offer.
 ASSUMED_GPU_MEMORY = 14 * 2**30
 Resources = Mapping[str, float]
 
@@ -42,32 +42,42 @@ def live_nodes() -> list[LiveNode]:
     ]
 
 
-def ask(nodes: Sequence[LiveNode], question: Callable[[LiveNode], Any]) -> dict[str, Any]:
-    """Runs `question` on all the nodes at once, however busy. By node id; a node that is lost is left out."""
-    # A process for each call, so that none keeps a CUDA context. It sees the GPUs without reserving them.
-    visible = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
-    remote = ray.remote(num_cpus=0, max_calls=1, max_retries=0, runtime_env=visible)(_call)
-    asked = [
-        remote.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)).remote(
-            question, node
-        )
-        for node in nodes
-    ]
-    answers, deadline = {}, time.monotonic() + ANSWER_SECONDS
-    for node, answer in zip(nodes, asked, strict=True):
+class Question:
+    """A function that is running on one node, however busy that node is."""
+
+    def __init__(self, node: LiveNode, function: Callable[[LiveNode], Any]) -> None:
+        self._node, self._deadline = node, time.monotonic() + ANSWER_SECONDS
+        # Each call has its own process, so none keeps a CUDA context. It sees GPUs without reserving them.
+        visible = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+        there = NodeAffinitySchedulingStrategy(node.id, soft=False)
+        remote = ray.remote(num_cpus=0, max_calls=1, max_retries=0, runtime_env=visible)(_call)
+        self._reply = remote.options(scheduling_strategy=there).remote(function, node)
+
+    def is_settled(self) -> bool:
+        """Whether it has been answered, or its time is up."""
+        return time.monotonic() > self._deadline or bool(ray.wait([self._reply], timeout=0)[0])
+
+    def answer(self) -> Any:
+        """Waits for what the function returns. It is None if the node has been lost."""
         try:
-            answers[node.id] = ray.get(answer, timeout=max(deadline - time.monotonic(), 1))
+            return ray.get(self._reply, timeout=max(self._deadline - time.monotonic(), 1))
         except ray.exceptions.RayError as error:
-            if node.id in {each.id for each in live_nodes()}:
-                cause = one_line(getattr(error, "cause", None) or error)
-                raise UserError(
-                    f"Node {node.name} cannot run viac-ray ({cause}). Give every node the same environment."
-                ) from None
-    return answers
+            if self._node.id not in {each.id for each in live_nodes()}:
+                return None
+            cause = one_line(getattr(error, "cause", None) or error)
+            raise UserError(
+                f"Node {self._node.name} cannot run viac-ray ({cause}). Give every node the same environment."
+            ) from None
 
 
-def _call(question: Callable[[LiveNode], Any], node: LiveNode) -> Any:
-    return question(node)
+def ask(nodes: Sequence[LiveNode], function: Callable[[LiveNode], Any]) -> dict[str, Any]:
+    """Runs `function` on all the nodes at once. The answers are by node id, and a lost node has none."""
+    asked = {node.id: Question(node, function) for node in nodes}
+    return {id: answer for id, each in asked.items() if (answer := each.answer()) is not None}
+
+
+def _call(function: Callable[[LiveNode], Any], node: LiveNode) -> Any:
+    return function(node)
 
 
 def launcher_config(head: LiveNode) -> dict[str, Any]:
@@ -100,7 +110,7 @@ def planned_nodes(
     workers = [described(node.resources) for node in live if not node.is_head]
     room = config.get("max_workers", 0) - len(workers)
     for resources, most in worker_types(config).values():
-        if (kind := described(resources)).memory:  # Else it is never added for a trial, which asks for some.
+        if (kind := described(resources)).memory:  # Every trial asks for memory, so no other kind is added.
             up = sum((node.cpus, node.gpus) == (kind.cpus, kind.gpus) for node in workers)
             count = max(min(most - up, room), 0)
             room -= count

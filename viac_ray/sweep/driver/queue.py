@@ -19,6 +19,8 @@ from viac_ray.sweep.plan.packing import Placement, Waiting, form_packs, share_of
 from viac_ray.sweep.plan.plan import Plan
 from viac_ray.sweep.trial.messages import Failure, Kind
 
+_NODES_FAULT = (Kind.NODE, Kind.LAST_NODE)
+
 
 class Queue:
     def __init__(
@@ -32,7 +34,7 @@ class Queue:
         self._unpacked = plan.waiting
         self._packs: deque[Placement] = deque()
         self._share = share_of(nodes(), plan.options.resources)
-        self.out = 0  # Packs handed out that have not come back.
+        self.out = 0  # This many packs have been handed out and have not come back.
 
     def __bool__(self) -> bool:
         return bool(self._unpacked or self._packs)
@@ -66,17 +68,19 @@ class Queue:
         if failure and failure.kind in (Kind.STORAGE, Kind.VERSIONS):
             raise (StorageError if failure.kind is Kind.STORAGE else VersionMismatch)(failure.cause)
         check_held(self._plan.sweep.lease, self._launch)
-        blameless = stopping or failure is None or failure.kind is Kind.REPACK
+        bad_node = failure is not None and failure.kind in _NODES_FAULT
+        if not bad_node and (stopping or (failure and failure.kind is Kind.REPACK)):
+            failure = None
         for member in pack.members:
             folder = self._plan.sweep.run(member.run)
             commit = folder.latest()
             state = state_of(member.run, commit, self._launch)
-            if state not in ENDED:
-                retry = self._next_try(member, commit, len(pack.members), None if blameless else failure)
+            if state not in ENDED or (bad_node and state == "failed"):
+                retry = self._next_try(member, commit, len(pack.members), failure)
                 state = "stopped" if stopping else "pending" if retry else "failed"
-                if commit.state == "running" or not blameless:
+                if commit.state == "running" or failure:
                     try:
-                        commit = self._close_attempt(member, state, None if blameless else failure)
+                        commit = self._close_attempt(member, state, failure)
                     except Damaged as damage:
                         retry, state, commit = None, "failed", replace(commit, error=str(damage))
                 self._unpacked += [retry] if retry else []
@@ -89,8 +93,9 @@ class Queue:
         out_of_memory = failure and failure.kind is Kind.OUT_OF_MEMORY
         if failure and failure.kind is Kind.CERTAIN:
             return None
-        fruitless = 0 if position > member.position else member.fruitless + bool(failure)
-        exhausted = fruitless > self._plan.options.retries
+        to_blame = failure is not None and failure.kind not in _NODES_FAULT
+        fruitless = 0 if position > member.position else member.fruitless + to_blame
+        exhausted = to_blame and fruitless > self._plan.options.retries
         # Halving also isolates a run that crashes its process, so that its packmates go on.
         if pack_size > 1 and (exhausted or out_of_memory):
             return replace(member, position=position, largest_pack=math.ceil(pack_size / 2))
@@ -100,9 +105,9 @@ class Queue:
         while True:
             writer = RunWriter(self._plan.sweep.run(member.run))
             # A trial that died before it claimed the run has not counted its own attempt.
-            attempt = (
-                writer.commit.attempt if writer.commit.state == "running" else writer.commit.next_attempt
-            )
+            last = writer.commit
+            claimed = last.state == "running" or (last.state, last.launch) == ("failed", self._launch)
+            attempt = last.attempt if claimed else last.next_attempt
             with suppress(Superseded):  # The lost trial committed once more. Our next try shuts it out.
                 error = failure.cause if failure else None
                 writer.record(launch=self._launch, attempt=attempt, state=state, error=error)

@@ -8,11 +8,11 @@ from typing import Any
 
 from viac_ray.cluster.hardware import Node
 from viac_ray.cluster.jobs import Submitted
-from viac_ray.cluster.node_checks import marker_file
 from viac_ray.errors import EXIT_REFUSED, EXIT_STOPPED, Interrupted, UserError
 from viac_ray.redact import redact
 from viac_ray.storage.files import Folder
 from viac_ray.storage.lease import live_holder
+from viac_ray.storage.marker import marker_file
 from viac_ray.storage.sweep_folder import Launch, open_storage
 from viac_ray.sweep.plan.plan import Plan
 

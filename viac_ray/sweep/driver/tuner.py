@@ -1,7 +1,7 @@
 """Hands Tune the packs that the queue forms. Tune's own retries and checkpoints stay off."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,9 +11,11 @@ from ray.tune.experiment import Experiment, Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import SearchAlgorithm
 
+from viac_ray import ray_internals
 from viac_ray.cluster.borrowing import variables
 from viac_ray.redact import redact
 from viac_ray.rllib.algorithms import VITD3
+from viac_ray.sweep.driver.bad_nodes import BadNodes, Suspicion
 from viac_ray.sweep.driver.queue import Queue
 from viac_ray.sweep.driver.stopping import Stop
 from viac_ray.sweep.plan.packing import Placement
@@ -23,7 +25,7 @@ from viac_ray.sweep.trial.checkpointing import Checkpointer
 from viac_ray.sweep.trial.messages import Failure, Kind, TrialFailed
 from viac_ray.sweep.trial.trainables import TRAINABLES, in_sweep
 
-ITERATION_SECONDS = 3.0  # How often a trial reports, and looks for a request to stop.
+ITERATION_SECONDS = 3.0  # A trial reports, and looks for a request to stop, this often.
 _TUNE_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
@@ -39,7 +41,7 @@ def run_trials(
     """Returns when the queue is empty and every trial has ended, or after a stop."""
     # Pending trials are what an autoscaler sees, and what a finished trial's process is reused for.
     settings = _TUNE_SETTINGS | {"TUNE_MAX_PENDING_TRIALS_PG": str(max(queue.slots, 2))}
-    search = _PackSearch(queue, partial(trial_config, plan, job), stop, on_result)
+    search = _PackSearch(queue, BadNodes(job), partial(trial_config, plan, job), stop, on_result)
     for trainable in TRAINABLES.values():
         tune.register_trainable(_PREFIX + trainable.__name__, in_sweep(trainable))
     # Tune's own folder holds nothing that outlives the launch, so it need not be shared.
@@ -79,7 +81,30 @@ def trial_config(plan: Plan, job: Job, pack: Placement) -> dict[str, Any]:
 
 
 class _PackTrial(Trial):
+    placement_group_factory: Any
     failure: Failure | None = None
+    actor_id: str | None = None
+    suspicion: Suspicion | None = None
+    nodes_to_avoid: Sequence[str] = ()
+
+    @property
+    def went_wrong(self) -> bool:
+        """Whether it failed, or any of its runs did."""
+        return bool(self.failure) or any(
+            run.state == "failed" for run in self.last_result.get("progress", ())
+        )
+
+    def set_ray_actor(self, ray_actor: Any) -> None:
+        super().set_ray_actor(ray_actor)
+        if ray_actor:
+            self.actor_id = ray_internals.id_of_actor(ray_actor)
+
+    def create_placement_group_factory(self) -> None:
+        super().create_placement_group_factory()
+        if self.nodes_to_avoid:
+            elsewhere = {"ray.io/node-id": f"!in({','.join(self.nodes_to_avoid)})"}
+            bundles = self.placement_group_factory.bundles
+            self.update_resources(tune.PlacementGroupFactory(bundles, bundle_label_selector=[elsewhere]))
 
     def get_json_state(self) -> tuple[str, str]:
         """Tune would write the config, secrets included, into Ray's shared temporary folder."""
@@ -92,6 +117,7 @@ class _PackTrial(Trial):
         else:
             kind = Kind.OUT_OF_MEMORY if isinstance(exc, OutOfMemoryError) else Kind.OTHER
             self.failure = Failure(kind, "the trial's process or node was lost", redact(str(exc)))
+        self.actor_id = self.actor_id or getattr(exc, "actor_id", None)  # Its process may not have started.
         super().handle_error(exc)
 
 
@@ -118,11 +144,13 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
     def __init__(
         self,
         queue: Queue,
+        bad_nodes: BadNodes,
         config_of: Callable[[Placement], dict[str, Any]],
         stop: Stop,
         on_result: Callable[[dict[str, Any]], None],
     ) -> None:
         self._queue, self._config_of, self.stop, self.on_result = queue, config_of, stop, on_result
+        self._bad_nodes = bad_nodes
         self.active: dict[_PackTrial, Placement] = {}
 
     def add_configurations(self, experiments: Any) -> None:
@@ -138,6 +166,7 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
             storage=self._experiment.spec["storage"],
             checkpoint_config=self._experiment.spec["checkpoint_config"],
         )
+        trial.nodes_to_avoid = self._bad_nodes.resting
         self.active[trial] = pack
         return trial
 
@@ -146,14 +175,23 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
         return not self.active and (self.stop.requested or not self._queue)
 
     def collect(self, everything: bool = False) -> None:
+        """Gives ended trials' packs back. One that went wrong waits until its node has been checked."""
         for trial in [trial for trial in self.active if everything or trial.is_finished()]:
-            # Tune keeps every trial, and its running means of each metric are most of one's size.
-            trial.run_metadata.metric_analysis.clear()
-            trial.run_metadata.metric_n_steps.clear()
+            pack, failure = self.active[trial], trial.failure
+            if not (everything or self.stop.requested) and trial.went_wrong:
+                if trial.suspicion is None:
+                    node_id = trial.actor_id and ray_internals.node_of_actor(trial.actor_id)
+                    trial.suspicion = self._bad_nodes.suspect(failure, node_id, pack)
+                if trial.suspicion.is_open:
+                    continue
+                failure, trial.suspicion = self._bad_nodes.judge(failure, trial.suspicion, pack), None
+                if failure and failure.kind is Kind.LAST_NODE:
+                    self.stop.trouble = f"{failure.cause}."
+                    self.stop.request(f"Stopping: {self.stop.trouble}")
+            del self.active[trial]
+            ray_internals.forget_running_means(trial)
             with self.stop.on_trouble():
-                self._queue.give_back(
-                    self.active.pop(trial), trial.failure, stopping=everything or self.stop.requested
-                )
+                self._queue.give_back(pack, failure, stopping=everything or self.stop.requested)
 
 
 class _Watcher(_Unsaved, tune.Stopper):

@@ -24,8 +24,8 @@ class Waiting:
 
     run: Run
     position: tuple[int, ...] = START
-    largest_pack: int | None = None  # Set after a pack of its has run out of memory, or kept crashing.
-    fruitless: int = 0  # Attempts in a row that made no progress.
+    largest_pack: int | None = None  # It is set once its pack has run out of memory, or kept crashing.
+    fruitless: int = 0  # This many attempts in a row have made no progress.
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """The checks made before a launch, and by `viac doctor`."""
 
 from viac_ray.cluster.choice import Cluster
-from viac_ray.cluster.node_checks import Expected, marker_file
+from viac_ray.cluster.node_checks import Expected
 from viac_ray.errors import UserError, one_line
 from viac_ray.provenance.user_code import references
 from viac_ray.redact import redact
 from viac_ray.storage.files import Folder
+from viac_ray.storage.marker import marker_file
 from viac_ray.sweep.plan.plan import Plan
 from viac_ray.tracking import location
 from viac_ray.tracking.refusal import explain_refusal

@@ -1,5 +1,6 @@
 """What a trial tells its driver: how each run is getting on, or why the trial failed."""
 
+import os
 import traceback
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -30,8 +31,10 @@ class Kind(Enum):
     OUT_OF_MEMORY = auto()  # The pack is halved at once.
     CERTAIN = auto()  # A retry would meet it again, so the runs fail.
     REPACK = auto()  # No run is to blame.
-    STORAGE = auto()  # The sweep stops.
-    VERSIONS = auto()  # The sweep stops.
+    STORAGE = auto()  # On a cluster it becomes NODE or LAST_NODE. Otherwise the sweep stops.
+    VERSIONS = auto()  # It is treated as STORAGE is.
+    NODE = auto()  # The node is at fault, so the runs go elsewhere and use up no retry.
+    LAST_NODE = auto()  # The node is at fault and no other could take the runs, so the sweep stops.
 
 
 _KINDS = {Repack: Kind.REPACK, StorageError: Kind.STORAGE, VersionMismatch: Kind.VERSIONS}
@@ -41,13 +44,15 @@ class Failure(NamedTuple):
     kind: Kind
     cause: str
     traceback: str = ""
+    gpus: str | None = None  # This is the trial's CUDA_VISIBLE_DEVICES, if the trial lived to tell it.
 
     @classmethod
     def of(cls, error: BaseException, otherwise: Kind = Kind.OTHER) -> "Failure":
         kind = next((kind for each, kind in _KINDS.items() if isinstance(error, each)), otherwise)
         ours = isinstance(error, (UserError, *_KINDS))
         trace = "".join(traceback.format_exception(error))
-        return cls(kind, redact(str(error) if ours else one_line(error)), redact(trace))
+        cause = redact(str(error) if ours else one_line(error))
+        return cls(kind, cause, redact(trace), os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
 class TrialFailed(Exception):
