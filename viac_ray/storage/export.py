@@ -10,10 +10,10 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from viac_ray.errors import UserError
-from viac_ray.storage.files import flush_to_disk
 from viac_ray.storage.results import Curves, describe_runs, long_table, stream_curves
 from viac_ray.storage.run_folder import State
 from viac_ray.storage.spreadsheet import without_formulas
+from viac_ray.storage.stores.disk import flush_to_disk
 from viac_ray.storage.sweep_folder import SweepFolder
 
 BATCH_POINTS = 200_000

@@ -52,6 +52,7 @@ class Daemon:
 
     def run(self) -> None:
         """Returns after the last pass."""
+        self._sweep.folder.expect_answers()
         threading.Thread(target=self._listen, daemon=True).start()
         from viac_ray.tracking.publisher import publisher_lease
 

@@ -21,7 +21,7 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from viac_ray.errors import UserError
-from viac_ray.storage.files import flush_to_disk
+from viac_ray.storage.stores.disk import flush_to_disk
 from viac_ray.tracking.location import artifact_folder, sqlite_uri
 
 _BUSY_SECONDS = 20

@@ -156,7 +156,7 @@ def delete(name: Name, yes: Yes = False, storage: Storage = None) -> None:
 
     def confirm() -> None:
         print(f"This deletes {plural(len(folder.run_ids()), 'stored run')} in {folder.folder}, for good.")
-        print(f"MLflow ({mlflow}) keeps the experiment {name}, with the curves, policies and report")
+        print(f"MLflow ({mlflow}) keeps its experiment, with the curves, policies and report")
         print("that it was sent. Delete that in MLflow's UI.")
         if not yes:
             typer.confirm("Delete?", abort=True)

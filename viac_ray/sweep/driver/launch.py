@@ -55,7 +55,7 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str, display: Display) ->
             store_code(sweep, plan.code)
             sweep.save_launch(number, plan.launch)
             driver.read_standings()
-            publisher = BackgroundPublisher(sweep, tracking_uri, driver.log.file)
+            publisher = BackgroundPublisher(sweep, tracking_uri, driver.log.file, driver.say)
             try:
                 if driver.plan.waiting:
                     driver.train(cluster, publisher)

@@ -16,6 +16,7 @@ from viac_ray.sweep.plan.estimate import Estimate, estimate
 from viac_ray.sweep.plan.packing import form_packs, share_of
 from viac_ray.sweep.plan.plan import Plan
 from viac_ray.sweep.plan.traffic import traffic
+from viac_ray.tracking.experiment.links import way_to_curves
 from viac_ray.words import columns, count_states, plural, readable
 
 LISTED = 30
@@ -88,6 +89,7 @@ class Preview:
             ["Stored", count_states(each.state for each in self.plan.standings)],
             *(self._work() if self.trials else []),
             ["MLflow", redact(self._uri)],
+            ["Curves", way_to_curves(self.plan.sweep, self._uri)],
             *(["Note", note] for note in self.notes),
         ]
         return "\n".join([title, columns(listed, LISTED), columns(lines)])
