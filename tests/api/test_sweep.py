@@ -16,6 +16,7 @@ import viac_ray
 from viac_ray import Sweep, UserError
 
 TAU = {"name": "s", "env": "cartpole-swingup", "expectile": [0.5, 0.75], "seeds": 2, "steps": 60}
+UNSOUND = {"name": "t", "env": "cartpole-swingup", "operator": "operators:DrawsGlobally"}
 
 
 @pytest.fixture(autouse=True)
@@ -49,6 +50,7 @@ def test_bad_input_raises_and_never_exits(stored):
         (lambda: Sweep.open("t"), "There is no sweep 't'"),
         (lambda: Sweep(TAU | {"name": "t"}).sync(), "There is no sweep 't'"),
         (lambda: Sweep(TAU).run(detach=True), "needs a cluster"),
+        (lambda: Sweep(UNSOUND).run(), "differs after a resume"),
         (lambda: Sweep(TAU).report("report", band="wide"), "`band` is 'wide'"),
     ):
         with pytest.raises(UserError, match=named):

@@ -88,7 +88,7 @@ class User:
     def standings(self):
         return (
             self.sweep.standings(self.sweep.last_launch().runs)
-            if (self.storage / "s/launches").exists()
+            if any(self.storage.glob("s/launches/*.json"))
             else []
         )
 

@@ -97,5 +97,4 @@ def _plan_or_run(
         return print(dumps(plan.record()) if json else plan)
     states = set(sweep.run(address=address, detach=detach, same_code=same_code).state)
     if not (detach and states & {"pending", "running"}):
-        show_outcome(sweep.name, sweep.storage)
-        raise typer.Exit(exit_code(states))
+        raise typer.Exit(exit_code(show_outcome(sweep.name, sweep.storage)))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from statistics import fmean, stdev
 
 from viac_ray.errors import EXIT_FAILED, EXIT_STOPPED
+from viac_ray.metrics import RETURN_MEAN
 from viac_ray.storage.labels import group_names
 from viac_ray.storage.run_folder import ENDED, SETTLED
 from viac_ray.storage.sweep_folder import SweepFolder, open_storage
@@ -23,8 +24,11 @@ def exit_code(states: set[str]) -> int:
     return EXIT_STOPPED if states - ENDED else 0 if states == {"finished"} else EXIT_FAILED
 
 
-def show_outcome(name: str, storage: str) -> None:
-    """Prints each setting's last return, the link to the curves, and the commands to run next."""
+def show_outcome(name: str, storage: str) -> set[str]:
+    """Prints each setting's last return, the link to the curves, and the commands to run next.
+
+    Returns the runs' states. Since it reads their rows, it also knows those that are damaged past repair.
+    """
     from viac_ray.storage.results import read_curves
 
     sweep = SweepFolder.existing(name, storage)
@@ -37,7 +41,7 @@ def show_outcome(name: str, storage: str) -> None:
     lines = [["setting", "last return", "seeds", "at step", ""]]
     for group, members in groups.items():
         # Only seeds that have got equally far are averaged; the others are named beside them.
-        series = [each.series("eval/return_mean") for each in members]
+        series = [each.series(RETURN_MEAN) for each in members]
         step = max((steps[-1] for steps, _ in series if len(steps)), default=None)
         returns = [values[-1] for steps, values in series if len(steps) and steps[-1] == step]
         error = f" +- {stdev(returns) / math.sqrt(len(returns)):,.1f}" if len(returns) > 1 else ""
@@ -60,6 +64,7 @@ def show_outcome(name: str, storage: str) -> None:
         print(f"Curves: {way_to_curves(sweep, uri or tracking_uri(sweep.storage))}")
     print("\nNext:")
     print(columns([f"  {each}", f"# {purpose}"] for each, purpose in _next_commands(sweep, set(states))))
+    return set(states)
 
 
 def _next_commands(sweep: SweepFolder, states: set) -> Iterable[tuple[str, str]]:

@@ -86,6 +86,10 @@ class Nursery:
         os.setpgid(0, 0)
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+        # Under Slurm, SIGTERM is blocked until trials checkpoint, and a simulator must not inherit that.
+        if signal.SIGTERM in signal.pthread_sigmask(signal.SIG_BLOCK, []):
+            signal.signal(signal.SIGTERM, lambda *_: None)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         faulthandler.enable(child.last_words, all_threads=False)
 

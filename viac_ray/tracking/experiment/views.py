@@ -4,6 +4,8 @@ import json
 from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
+from viac_ray.metrics import RETURN_MEAN
+
 if TYPE_CHECKING:
     from viac_ray.tracking.experiment.experiment import Experiment
 
@@ -19,7 +21,7 @@ def page(experiment_id: str, view: str = OPENING) -> str:
 
 def save_views(experiment: "Experiment", *, has_means: bool | None = None) -> None:
     """The opening view shows the mean curves, or the runs until there are any. None leaves it as it is."""
-    runs = "tags.`viac.launch` = 'last'", ["eval"], "eval/return_mean"
+    runs = "tags.`viac.launch` = 'last'", ["eval"], RETURN_MEAN
     means = "tags.`viac.summary` = 'setting'", ["return", "bias"], ""
     tags = {_TAG + EVERY_RUN: _view("Every run", *runs)}
     if has_means is not None or _TAG + OPENING not in experiment.tags:
