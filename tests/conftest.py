@@ -19,6 +19,18 @@ os.environ.update(
 for users_own in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "VIAC_STORAGE"):
     os.environ.pop(users_own, None)
 
+# These files and folders drive several parts together, so `make test-fast` leaves them out.
+WHOLE = (
+    *("api/test_notebook", "agents/test_every_pair", "envs/test_quirks", "playback/test_eval"),
+    *("provenance/test_data_files", "reliability/", "report/test_mlflow", "rllib/test_algorithms"),
+    *("rllib/test_tune", "sweep/test_end_to_end", "sweep/test_restore", "tabular/test_command", "tracking/"),
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.removeprefix("tests/").startswith(WHOLE):
+        item.add_marker("whole")
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):

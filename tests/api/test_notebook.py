@@ -15,7 +15,8 @@ def process():
     variables = {k: v for k, v in os.environ.items() if k.startswith(("TUNE", "HOME", "PYTHONP"))}
     handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)]
     return os.getcwd(), variables, handlers, [os.fstat(each).st_ino for each in (1, 2)]
-child, before = subprocess.Popen(["sleep", "600"]), process()
+# Jupyter interrupts the whole process group, so the child needs one of its own.
+child, before = subprocess.Popen(["cat"], stdin=subprocess.PIPE, start_new_session=True), process()
 """
 FAILING = """
 from viac_ray import Operator

@@ -25,7 +25,7 @@ from viac_ray.sweep.plan.estimate import STARTUP_SECONDS
 from viac_ray.sweep.plan.plan import make_plan, read_launch
 from viac_ray.sweep.plan.preview import Preview
 from viac_ray.sweep.spec.grid import expand
-from viac_ray.tracking.lag import record_progress
+from viac_ray.tracking.lag import Published, record_progress
 
 GRID = {"env": "Pendulum-v1", "learning_starts": 100, "eval_every": 100, "steps": 10_300}
 TWO_CORES = [Node(2, 2**36)]
@@ -151,13 +151,13 @@ def test_delete_asks_first_and_takes_only_the_sweeps_own_files(tmp_path, monkeyp
     for name in ("s", "other"):
         store_progress(sweep := store_launch(tmp_path, [run], name), run, [0, 5])
         LogWriter(sweep.folder, 1).append("Started.")
-        record_progress(sweep, "http://127.0.0.1:9", {}, None)
+        record_progress(sweep, "http://127.0.0.1:9", Published())
     (tmp_path / "s/notes.txt").write_text("Mine.")
     before = files()
     monkeypatch.setattr(sys, "stdin", StringIO("n\n"))
     asked = viac("delete", "s", "--storage", tmp_path, code=1)
     assert "1 stored run" in asked
-    assert "keeps the experiment s" in asked
+    assert "keeps its experiment" in asked
     with Lease(SweepFolder.existing("s", tmp_path).lease, "test"):
         assert "is held by process" in viac("delete", "s", "--yes", "--storage", tmp_path, code=2)
     assert files() == before
