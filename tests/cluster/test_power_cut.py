@@ -10,6 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 from command import viac
+from mlflow import MlflowClient
 from stored import row, snapshot, store_launch, store_progress
 from sweeps import in_mlflow
 
@@ -138,7 +139,9 @@ def test_without_flushes_the_same_cuts_lose_a_run_in_every_phase(disk, monkeypat
 def test_mlflow_claims_no_row_or_policy_that_a_cut_took(disk):
     sweep = store_launch(disk.folder, [RUN])
     store_progress(sweep, RUN, [0, 50])
-    Publisher(sweep, f"sqlite:///{disk.folder}/mlflow.db").publish()
+    Publisher(sweep, uri := f"sqlite:///{disk.folder}/mlflow.db").publish()
+    # A cut undoes SQLite's last transaction, so one more must follow the claim for it to be tested.
+    MlflowClient(uri).set_experiment_tag("0", "later", "write")
     with disk.after_a_cut() as folder:
         stored = SweepFolder.existing("s", folder).run(RUN).history()[1]
         [policy] = folder.rglob("policy.safetensors")
