@@ -15,7 +15,11 @@ MASK = "***"
 _IN_URIS = (
     re.compile(r"(://[^/:@\s]*:)(?!\d+/)(\S*)(?=@)"),  # This is a password, as digits and a slash are a port.
     re.compile(r"(://)([^/:@\s]+)(?=@)"),  # A token may stand in place of a user.
-    re.compile(r"([?&][\w-]*(?:pass|pwd|token|secret|key|connect|signature)\w*=)([^&\s]*)", re.IGNORECASE),
+    # The key that is spared names a view in our links to MLflow.
+    re.compile(
+        r"([?&](?!viewStateShareKey=)[\w-]*(?:pass|pwd|token|secret|key|connect|signature)\w*=)([^&\s]*)",
+        re.IGNORECASE,
+    ),
 )
 _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?=([\w-]{1,64})["']?(?:=|: ?)["']?((?:(?:Bearer|Basic|Token) )?[^\s"';&,]{1,4096}))"""

@@ -12,6 +12,7 @@ from viac_ray import redact as redacting
 from viac_ray.errors import one_line
 from viac_ray.redact import redact, remember_secrets, without_secrets
 from viac_ray.runs import Run, resolve, short_groups
+from viac_ray.tracking.experiment.links import link
 
 SECRET = "hunter2-Zq81xw"
 
@@ -153,3 +154,8 @@ raise ValueError({SECRET!r})
 def test_no_message_about_bad_input_repeats_a_secret(override, tmp_path):
     arguments = ["quickstart", "env=Pendulum-v1", override.replace("@", SECRET), "--storage", tmp_path]
     assert SECRET[:6] not in viac("sweep", *arguments, "--dry-run", code=2)
+
+
+def test_the_link_to_the_curves_survives_masking():
+    address = link("https://me:hunter22@mlflow.example", "1")
+    assert redact(f"{address}&api_key=abcdefgh") == f"{address}&api_key=***"
