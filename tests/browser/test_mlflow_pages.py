@@ -136,10 +136,13 @@ def test_states_can_be_told_apart_and_a_failure_shows_its_traceback_as_text(page
     assert "hunter2" not in page.content() and page.locator("img[src=x]").count() == 0
 
 
-def test_the_report_shows_its_figures_and_no_link_that_would_blank_it(page, links):
+def test_the_report_shows_its_figures_and_only_links_that_work(page, links):
     page.goto(links["small"])
     follow(page, "Report")
     report = page.frame_locator("iframe")
     expect(report.get_by_text("Runs counted: 12 of 12")).to_be_visible()
     expect(report.locator("img").first).to_be_visible()
-    assert report.locator("a").count() and not report.locator("a:visible").count()
+    expect(report.get_by_text("figures/return.pdf")).to_be_visible()
+    assert report.locator("a:not(nav a)").count() == 0
+    report.get_by_role("link", name="Final results").click()
+    expect(report.get_by_role("heading", name="Final results")).to_be_in_viewport()

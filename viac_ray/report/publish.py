@@ -28,8 +28,6 @@ from viac_ray.tracking.syncing import ended_launch, mark_current
 
 # Summaries have keys of their own, so that MLflow never averages a summary in with its seeds.
 _KEYS = {RETURN: "return", BIAS: "bias", TARGET_GAP: "target_gap"}
-# MLflow shows the page in a frame in which links lead nowhere. It lists the files beside that frame.
-_WITHOUT_LINKS = "<style>nav, a[download] { display: none !important }</style>\n"
 
 
 def publish(experiment: Experiment, *, report: bool | None = True) -> bool:
@@ -117,5 +115,4 @@ def _write(sources: Sources, folder: Path) -> None:
     from viac_ray.report.build import build_report
     from viac_ray.report.files import write_report
 
-    page = write_report(build_report(sources, Options()), folder)
-    page.write_text(page.read_text("utf-8").replace("</head>", f"{_WITHOUT_LINKS}</head>", 1), "utf-8")
+    write_report(build_report(sources, Options()), folder)
