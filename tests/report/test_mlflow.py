@@ -3,6 +3,7 @@ import socket
 from pathlib import Path
 
 import pytest
+from lost_replies import fail_after_call
 from mlflow import MlflowClient
 
 from viac_ray import Display
@@ -94,19 +95,9 @@ def test_a_kill_at_any_write_leaves_no_wrong_mean_in_the_view(made_up, shown, ki
     made_up.add([[0, 10]])
     shown.publish()
     made_up.add([[0, 30]], first_seed=1)
-    experiment, calls = Experiment(made_up.sweep, shown.uri), iter(range(99))
-
-    def mortal(method):
-        def call(*args, **kwargs):
-            result = method(*args, **kwargs)
-            if next(calls) == killed_at:
-                raise KeyboardInterrupt
-            return result
-
-        return call
-
-    for name in ("delete_run", "create_run", "set_terminated", "log_batch"):
-        setattr(experiment.client, name, mortal(getattr(experiment.client, name)))
+    experiment = Experiment(made_up.sweep, shown.uri)
+    methods = ("delete_run", "create_run", "set_terminated", "log_batch")
+    fail_after_call(experiment.client, methods, killed_at, KeyboardInterrupt)
     with pytest.raises(KeyboardInterrupt):
         publishing.publish(experiment, report=False)
     right = [(0, 0), (10, 20)]

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 from command import viac
+from lost_replies import fail_after_call
 from mlflow import MlflowClient
 from stored import store_launch, store_progress
 from sweeps import in_mlflow
@@ -72,19 +73,9 @@ def test_each_run_is_one_named_mlflow_run_with_params_tags_curves_and_policy(swe
 
 @pytest.mark.parametrize("lost_reply", range(9))
 def test_a_reply_lost_at_any_point_leaves_no_duplicate_and_no_gap(sweep, uri, lost_reply):
-    publisher, calls = Publisher(sweep, uri), iter(range(99))
-
-    def unreliable(method):
-        def call(*args, **kwargs):
-            result = method(*args, **kwargs)
-            if next(calls) == lost_reply:
-                raise TimeoutError
-            return result
-
-        return call
-
-    for name in ("create_run", "log_batch", "log_artifact", "set_terminated"):
-        setattr(publisher.client, name, unreliable(getattr(publisher.client, name)))
+    publisher = Publisher(sweep, uri)
+    methods = ("create_run", "log_batch", "log_artifact", "set_terminated")
+    fail_after_call(publisher.client, methods, lost_reply, TimeoutError)
     publisher.publish()
     [problem] = publisher.problems.values()
     assert "TimeoutError" in problem

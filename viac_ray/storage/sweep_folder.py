@@ -1,6 +1,7 @@
 """One sweep's folder: what each launch asked for, who is running it, and where each run stands."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -207,3 +208,8 @@ def state_of(run: Run, commit: Commit, live_launch: int | None) -> State:
     if live_launch is not None or commit.attempt == 0:
         return "pending"
     return "failed" if commit.state == "failed" else "stopped"
+
+
+def storage_option(storage: Folder) -> str:
+    """What a suggested command must end in to use this storage. It is empty for the default."""
+    return "" if storage == open_storage() else f" --storage {shlex.quote(str(storage))}"

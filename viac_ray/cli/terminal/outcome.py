@@ -10,7 +10,7 @@ from viac_ray.errors import EXIT_FAILED, EXIT_STOPPED
 from viac_ray.metrics import RETURN_MEAN
 from viac_ray.storage.labels import group_names
 from viac_ray.storage.run_folder import ENDED, SETTLED
-from viac_ray.storage.sweep_folder import SweepFolder, open_storage
+from viac_ray.storage.sweep_folder import SweepFolder, storage_option
 from viac_ray.tracking.experiment.links import way_to_curves
 from viac_ray.tracking.lag import describe_lag, read_progress
 from viac_ray.tracking.location import tracking_uri
@@ -69,7 +69,7 @@ def show_outcome(name: str, storage: str) -> set[str]:
 
 def _next_commands(sweep: SweepFolder, states: set) -> Iterable[tuple[str, str]]:
     name = shlex.quote(sweep.name)
-    where = "" if sweep.storage == open_storage() else f" --storage {shlex.quote(str(sweep.storage))}"
+    where = storage_option(sweep.storage)
     if states & {"failed", "diverged"}:
         yield f"viac status {name}{where}", "what went wrong"
     if states - SETTLED:

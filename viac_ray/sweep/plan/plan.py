@@ -19,7 +19,7 @@ from viac_ray.provenance.user_code import Found, find_code, references
 from viac_ray.provenance.versions import current_versions, describe_changes
 from viac_ray.runs import Run, digest, is_users_code, resolve, value_of
 from viac_ray.settings import SweepSettings
-from viac_ray.storage.labels import LABELS, labels_of
+from viac_ray.storage.labels import LABELS, TASK_SETTINGS, labels_of
 from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder
 from viac_ray.sweep.plan.footprint import Footprint, footprint
@@ -118,7 +118,7 @@ def _with_runs(launch: Launch, settled: list[Run]) -> Launch:
 
 
 def _task_key(run: Run) -> str:
-    return json.dumps([value_of(run.settings, name) for name in ("env", "env_config", "max_episode_steps")])
+    return json.dumps([value_of(run.settings, name) for name in TASK_SETTINGS])
 
 
 def _distinct(runs: Sequence[Run]) -> list[Run]:

@@ -3,7 +3,7 @@
 import shlex
 from urllib.parse import urlsplit
 
-from viac_ray.storage.sweep_folder import SweepFolder, open_storage
+from viac_ray.storage.sweep_folder import SweepFolder, storage_option
 from viac_ray.tracking.experiment.views import page
 from viac_ray.tracking.lag import read_progress
 from viac_ray.tracking.location import is_server
@@ -21,7 +21,7 @@ def link(uri: str, experiment_id: str, port: int = UI_PORT) -> str:
 
 def way_to_curves(sweep: SweepFolder, uri: str) -> str:
     """The link, with the command that it needs if any. Before the first launch there is only the command."""
-    where = "" if sweep.storage == open_storage() else f" --storage {shlex.quote(str(sweep.storage))}"
+    where = storage_option(sweep.storage)
     command = f"`viac ui {shlex.quote(sweep.name)}{where}`"
     if (id := read_progress(sweep, uri).experiment_id) is None:
         return f"{command} gives the link"
