@@ -31,6 +31,7 @@ from viac_ray.settings import is_users_code as is_users_code
 Settings = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 Mark = TypeVar("Mark")
+FREE_FORM = ("env_config", "wrappers")  # Nothing declares what these hold, so they may hold secrets.
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,7 @@ class Run:
     steps: int | None = None  # The budget is no part of the id, and RLlib's own interface needs none.
 
     def __post_init__(self) -> None:
-        remember_secrets(self.settings.get("env_config"))
+        remember_secrets_of(self.settings)
 
     def __reduce__(self) -> tuple:
         """Unpickling goes through the constructor, so that the receiving process learns the secrets too."""
@@ -120,6 +121,12 @@ class Run:
         """Runs with the same key may share a pack, since their shapes and control flow agree."""
         own = per_run_settings(self.settings["operator"])
         return digest({**{k: v for k, v in self.settings.items() if k not in own}, "steps": self.steps})
+
+
+def remember_secrets_of(settings: Mapping[str, Any]) -> None:
+    """From now on, `redact` masks the secrets in these settings."""
+    for name in FREE_FORM:
+        remember_secrets(settings.get(name))
 
 
 def digest(value: object) -> str:
@@ -178,7 +185,7 @@ def per_run_settings(operator: str) -> tuple[str, ...]:
 
 def resolve(given: Mapping[str, Any]) -> tuple[Settings, set[str]]:
     """A run's settings, checked and with defaults filled in, and those of the given names that it uses."""
-    remember_secrets(given.get("env_config"))
+    remember_secrets_of(given)
     common = _validate_own(AlgorithmSettings, given)
     declared = operator_settings(common.operator)
     if common.algorithm not in declared.algorithms:
@@ -217,8 +224,8 @@ def re_spell_env(name: str) -> str:
 
 
 def value_of(settings: Settings, name: str) -> Any:
-    """A setting's value, including one that is left out at its `silent_at`."""
-    return settings[name] if name in settings else SCOPES[name].silent_at
+    """A setting's value, also if it is left out at its `silent_at`. It is `...` if the run has none."""
+    return settings.get(name, SCOPES[name].silent_at if name in SCOPES else ...)
 
 
 def short_groups(runs: Iterable[Run]) -> dict[str, str]:
@@ -236,7 +243,7 @@ def short_groups(runs: Iterable[Run]) -> dict[str, str]:
 
 def describe(settings: Settings, leave_out: Collection[str] = ()) -> str:
     """The environment, algorithm and operator, then whatever is not a default. It shows no secret."""
-    mark = "" if "env_config" in leave_out else secrets_mark(settings)
+    mark = "" if set(FREE_FORM) <= set(leave_out) else secrets_mark(settings)
     settings = without_secrets(settings)
     algorithm, operator = settings["algorithm"], settings["operator"]
     defaults = default_settings(algorithm) | {"target_samples": 1, "improve_on": "next_obs"}
@@ -251,7 +258,9 @@ def describe(settings: Settings, leave_out: Collection[str] = ()) -> str:
 
 def secrets_mark(settings: Settings) -> str:
     """A word that tells apart settings which look equal once masked. It is empty if they hold no secret."""
-    return "" if without_secrets(settings) == settings else f"secrets#{digest(settings['env_config'])[:6]}"
+    masked = without_secrets(settings)
+    holders = [settings[name] for name in FREE_FORM if masked.get(name) != settings.get(name)]
+    return f"secrets#{digest(holders if holders[1:] else holders[0])[:6]}" if holders else ""
 
 
 @cache

@@ -5,6 +5,7 @@ JSON Schema and docs/settings.md are all made from these declarations.
 """
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
@@ -57,6 +58,20 @@ def _check_label(label: str) -> str:
     return label
 
 
+def _in_order(given: Any) -> Any:
+    """Wrappers as a list of one-entry mappings, whose order no sorting of keys can change."""
+    groups = given if isinstance(given, list | tuple) else [given]
+    if not all(isinstance(each, Mapping) for each in groups):
+        raise ValueError("should map each wrapper's name to its arguments, as {my_module:MyWrapper: {}}")
+    wrappers = [(name, arguments) for each in groups for name, arguments in each.items()]
+    for name, arguments in wrappers:
+        if not (isinstance(name, str) and re.fullmatch(r"[\w.]+:[\w.]+", name)):
+            raise ValueError(f"{name!r} should be written as my_module:MyWrapper, with no space")
+        if not isinstance(arguments, Mapping | None):
+            raise ValueError(f"the arguments of {name} should be a mapping, or {{}} for none")
+    return [{name: dict(arguments or {})} for name, arguments in wrappers]
+
+
 def _within(kind: type, **limits: float) -> tuple[Any, ...]:
     names = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exclusiveMaximum"}
     plain = {"type": "integer" if kind is int else "number"} | {names[k]: v for k, v in limits.items()}
@@ -84,6 +99,11 @@ Width = Annotated[int, *_within(int, ge=1, le=65_536)]
 Depth = Annotated[int, *_within(int, ge=1, le=32)]
 Repeats = Annotated[int, *_within(int, ge=1, le=4096)]
 OptionalRepeats = Annotated[int, *_within(int, ge=0, le=4096)]
+Wrappers = Annotated[
+    list[dict[str, dict[str, JsonValue]]],
+    BeforeValidator(_in_order),
+    WithJsonSchema({"type": ["object", "array"]}),
+]
 Auto = Annotated[Literal["auto"], BeforeValidator(_lower)]
 
 
@@ -132,6 +152,10 @@ class AlgorithmSettings(Declared):
     """Keyword arguments for the environment (for dm_control, for its task)."""
     max_episode_steps: Annotated[PositiveCount | None, SilentAt(None)] = None
     """A time limit in place of the environment's own. Needed if it has none."""
+    action_repeat: Annotated[Repeats, SilentAt(1)] = 1
+    """Simulator steps for each action, whose rewards are added up. Every other setting counts actions."""
+    wrappers: Annotated[Wrappers, SilentAt([])] = Field(default={}, validate_default=True)
+    """Gymnasium wrappers and their arguments, innermost first: `{"my_module:MyWrapper": {size: 3}}`."""
     gamma: Discount = 0.99
     """The discount."""
     actor_lr: Rate = 3e-4

@@ -1,5 +1,6 @@
 """An algorithm's one declaration gives its scopes, its typed settings, its memory and its stored policy."""
 
+import json
 import subprocess
 import sys
 from typing import get_type_hints
@@ -13,6 +14,7 @@ from pydantic import ValidationError
 
 from viac_ray.agents.build import agent_class, build_agent, build_policy
 from viac_ray.envs.make import load_task
+from viac_ray.errors import UserError
 from viac_ray.runs import SCOPES, Run, algorithm_settings, resolve, typed_settings, value_of
 from viac_ray.settings import ALGORITHMS
 from viac_ray.sweep.plan.footprint import footprint
@@ -101,3 +103,20 @@ def test_a_policy_is_rebuilt_from_its_settings_and_weights_alone(algorithm):
     obs = torch.linspace(-2, 2, 20).view(1, 4, 5)
     assert rebuilt.shape == original.shape
     assert rebuilt(obs).equal(original(obs))
+
+
+def test_the_order_of_wrappers_survives_sorted_keys_and_is_part_of_the_id():
+    run = run_of(wrappers={"b:Inner": None, "a:Outer": {"size": 3}})
+    assert run.settings["wrappers"] == [{"b:Inner": {}}, {"a:Outer": {"size": 3}}]
+    assert run_of(**json.loads(json.dumps(run.settings, sort_keys=True))).id == run.id
+    assert run_of(wrappers={"a:Outer": {"size": 3}, "b:Inner": {}}).id != run.id
+    assert run_of(wrappers={}, action_repeat=1).id == run_of(wrappers=[]).id == run_of().id
+
+
+@pytest.mark.parametrize(
+    ("wrappers", "problem"),
+    [("a:B", "should map each"), ({"Frames": {}}, "my_module:MyWrapper"), ({"a:B": 4}, "arguments of a:B")],
+)
+def test_misspelt_wrappers_are_refused(wrappers, problem):
+    with pytest.raises(UserError, match=problem):
+        run_of(wrappers=wrappers)

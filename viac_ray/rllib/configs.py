@@ -260,6 +260,8 @@ class PackConfig(AlgorithmConfig):
                 self.buffer_size = value.pop("capacity")
             if isinstance(kind := value.get("type"), type) and kind.__module__.startswith("ray.rllib."):
                 value["type"] = kind.__name__
+        if name == "wrappers" and isinstance(value, Mapping):
+            value = [{key: each} for key, each in value.items()]  # Tune's files sort a mapping's keys.
         super().__setattr__(ALIASES.get(name, name), value)
 
     def __setitem__(self, name: str, value: Any) -> None:
