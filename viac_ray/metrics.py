@@ -11,6 +11,8 @@ EVAL_PHYSICS_ERRORS = EVAL + "physics_errors"
 BIAS_MEAN = BIAS + "mean"
 STEPS_PER_SECOND = PERF + "steps_per_second"
 
+FINAL_EVALUATIONS = 5  # A run's final return is the mean of this many evaluations.
+
 # The training loop logs these.
 GRADIENT_STEPS = TRAIN + "gradient_steps"
 EPISODE_RETURN = TRAIN + "episode_return"

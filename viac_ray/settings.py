@@ -26,6 +26,7 @@ BUILT_IN_ALGORITHMS = {
     "td7": BuiltIn("td7_settings:TD7Settings", "td7:TD7Agent"),
 }
 ALGORITHMS = tuple(BUILT_IN_ALGORITHMS)
+TASK_SETTINGS = ("env", "env_config", "max_episode_steps", "action_repeat", "wrappers")
 HANG_SECONDS = 60.0
 _NUMBER = r"^[+-]?([0-9][0-9_]*\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})? ?([kKmM]?)$"
 
@@ -262,6 +263,19 @@ class Resources(Declared):
     """The most trials at a time."""
 
 
+class SearchSettings(Declared):
+    """How a search draws, races and confirms its candidates. No part of a run's id."""
+
+    candidates: Repeats = 16
+    """How many times the ranges are drawn, for each point of the grid. Raising it keeps the earlier draws."""
+    confirm_seeds: Annotated[int, *_within(int, ge=0, le=1000)] = 20
+    """The most fresh seeds on which a winner faces the baseline: 5 or more, or 0 to skip that."""
+    per_task: bool = True
+    """Whether each task has its own race. If not, candidates race on their mean over the tasks."""
+    seed: Seed = 0
+    """Another seed draws other candidates."""
+
+
 class SweepSettings(Declared):
     name: str
     """The sweep's folder and MLflow experiment. Default: the file's stem."""
@@ -271,5 +285,7 @@ class SweepSettings(Declared):
     """How often in a row a lost trial is retried without having made progress."""
     hang_seconds: Positive = HANG_SECONDS
     """How long a step or reset of your own environment may take before its run fails. Building gets 5x."""
+    search: SearchSettings | None = None
+    """Race the settings, cut the poor ones early, and confirm the winner. `{}` takes the defaults."""
     resources: Resources = Resources()
     """How runs are laid on hardware."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from viac_ray.envs.make import load_task
 from viac_ray.runs import Run, resolve, value_of
-from viac_ray.settings import OPERATORS
+from viac_ray.settings import OPERATORS, TASK_SETTINGS
 from viac_ray.training.pack import Pack
 
 SMALL = {
@@ -24,7 +24,6 @@ SMALL = {
     "target_update_every": 5,
     "update_every": 1,
 }
-_TASK_SETTINGS = ("env", "env_config", "max_episode_steps")
 PAIRS = [
     (algorithm, operator) for operator, declared in OPERATORS.items() for algorithm in declared.algorithms
 ]
@@ -33,7 +32,7 @@ PAIRS = [
 def make_pack(*runs, workers=0, device="cpu", **settings):
     """Each run is a dict of its own seed and settings."""
     resolved = [Run(resolve(SMALL | settings | run)[0], run.get("seed", 0)) for run in runs or [{}]]
-    task = _task(json.dumps({name: value_of(resolved[0].settings, name) for name in _TASK_SETTINGS}))
+    task = _task(json.dumps({name: value_of(resolved[0].settings, name) for name in TASK_SETTINGS}))
     return Pack.of(resolved, device, workers, task)
 
 

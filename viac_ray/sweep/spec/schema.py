@@ -10,7 +10,7 @@ from pydantic.fields import FieldInfo
 
 from viac_ray.errors import UserError
 from viac_ray.runs import SCOPES, RunSettings
-from viac_ray.settings import ALGORITHMS, OPERATORS, Budget, Resources, SweepSettings
+from viac_ray.settings import ALGORITHMS, OPERATORS, Budget, Resources, SearchSettings, SweepSettings
 
 SCHEMA_FILE = "viac-sweep.schema.json"
 _STARTER = {
@@ -21,6 +21,16 @@ _STARTER = {
     "seeds": "3",
     "steps": "100k",
 }
+_SECTIONS: dict[str, type[BaseModel]] = {"resources": Resources, "search": SearchSettings}
+_ENDS = {"type": "array", "items": {"type": ["number", "string"]}, "minItems": 2, "maxItems": 2}
+_RANGE = {
+    "description": "A range for `search` to draw from.",
+    "type": "object",
+    "properties": {"uniform": _ENDS, "log_uniform": _ENDS},
+    "additionalProperties": False,
+    "minProperties": 1,
+    "maxProperties": 1,
+}
 
 
 def json_schema() -> dict[str, Any]:
@@ -30,7 +40,8 @@ def json_schema() -> dict[str, Any]:
         axes |= _properties(model)
     for name, single in axes.items():
         listed = {"type": "array", "items": single, "minItems": 1}
-        axes[name] = {"description": single["description"], "anyOf": [single, listed]}
+        forms = [single, listed, *[_RANGE] * _takes_numbers(single)]
+        axes[name] = {"description": single["description"], "anyOf": forms}
     own_operator = {
         "properties": {"operator": {"pattern": ":", "contains": {"pattern": ":"}}},
         "required": ["operator"],
@@ -67,21 +78,26 @@ def starter_file(schema_name: str) -> str:
         "# Each variant is laid over the above, and their union runs.",
         "# variants: [{}, {operator: none}]",
     ]
-    lines += ["", "# resources:"]
-    lines += [
-        f"#   {name}: {_default(field)}  # {field.description}"
-        for name, field in Resources.model_fields.items()
-    ]
+    for section, model in _SECTIONS.items():
+        lines += ["", f"# {section}:  # {declared.pop(section).description}"]
+        lines += [
+            f"#   {name}: {_default(field)}  # {field.description}"
+            for name, field in model.model_fields.items()
+        ]
     lines += ["", "# The other settings, at TD3's defaults."]
-    others = {name: field for name, field in declared.items() if name not in ("name", "resources")}
+    others = {name: field for name, field in declared.items() if name != "name"}
     lines += [f"# {name}: {_default(field)}  # {field.description}" for name, field in others.items()]
     return "\n".join(lines) + "\n"
 
 
 def reference_table() -> str:
     lines = ["| Setting | Default | Used by | Meaning |", "|---|---|---|---|"]
-    resources = [(f"resources.{name}", field, "the sweep") for name, field in Resources.model_fields.items()]
-    for name, field, users in [*_declarations(), *resources]:
+    inner = [
+        (f"{section}.{name}", field, "the sweep")
+        for section, model in _SECTIONS.items()
+        for name, field in model.model_fields.items()
+    ]
+    for name, field, users in [*_declarations(), *inner]:
         others = "".join(f"; {k}: {v}" for k, v in SCOPES[name].defaults.items()) if name in SCOPES else ""
         if name != "resources":
             lines.append(f"| `{name}` | {_default(field)}{others} | {users} | {field.description} |")
@@ -101,6 +117,10 @@ def _declarations() -> Iterator[tuple[str, FieldInfo, str]]:
 
 def _properties(model: type[BaseModel]) -> dict[str, Any]:
     return model.model_json_schema()["properties"]
+
+
+def _takes_numbers(schema: dict[str, Any]) -> bool:
+    return schema.get("type") in ("integer", "number") or any(map(_takes_numbers, schema.get("anyOf", [])))
 
 
 def _default(field: FieldInfo) -> str:
