@@ -78,14 +78,14 @@ def starter_file(schema_name: str) -> str:
         "# Each variant is laid over the above, and their union runs.",
         "# variants: [{}, {operator: none}]",
     ]
-    for section, model in _SECTIONS.items():
-        lines += ["", f"# {section}:  # {declared.pop(section).description}"]
-        lines += [
-            f"#   {name}: {_default(field)}  # {field.description}"
-            for name, field in model.model_fields.items()
-        ]
+    search = ", ".join(f"{name}: {_default(field)}" for name, field in SearchSettings.model_fields.items())
+    lines += ["", f"# {declared['search'].description}", f"# search: {{{search}}}", "", "# resources:"]
+    lines += [
+        f"#   {name}: {_default(field)}  # {field.description}"
+        for name, field in Resources.model_fields.items()
+    ]
     lines += ["", "# The other settings, at TD3's defaults."]
-    others = {name: field for name, field in declared.items() if name != "name"}
+    others = {name: field for name, field in declared.items() if name not in ("name", *_SECTIONS)}
     lines += [f"# {name}: {_default(field)}  # {field.description}" for name, field in others.items()]
     return "\n".join(lines) + "\n"
 
