@@ -71,6 +71,8 @@ def test_usable_steps_are_those_with_a_negligible_tail(limit, gamma):
 def test_returns_and_metrics_by_hand():
     returns = discounted_returns(np.array([1.0, 2.0, 4.0]), np.array([100.0, 2.0, 4.0]), 0.5)
     assert returns.tolist() == [1 + 0.5 * (2 + 2) + 0.25 * (4 + 4), 2 + 0.5 * 8, 4]
+    returns = discounted_returns(np.ones(5), np.array([100.0, 2.0, 4.0, 8.0, 16.0]), 0.5, bonus_every=2)
+    assert returns.tolist() == [1.9375 + 4 / 4 + 16 / 16, 1.875 + 8 / 4, 1.75 + 16 / 4, 1.5, 1]
     metrics = bias_metrics(np.array([-17.0, -19.0]), np.array([-20.0, -20.0]))
     assert list(metrics.values()) == [2, 1, 0.1, 0.05, -18, -20]
     assert bias_metrics(np.array([3.0]), np.array([1.0]))["bias/normalized_mean"] == 0.2

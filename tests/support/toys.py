@@ -101,10 +101,43 @@ class Bandit(gym.Env):
         return np.float32([1]), 0.2 if action[0] < 0 else self.np_random.choice([-2.0, 2.0]), True, False, {}
 
 
+class Counter(Reach):
+    """Observes its step and pays it, or 1 if `flat`. At step `at`, it does as `end` says."""
+
+    def __init__(self, end=None, at=None, flat=False):
+        self.end, self.at, self.flat = end, at, flat
+
+    def reset(self, *, seed=None, options=None):
+        self.age = 0
+        return np.zeros(2), {}
+
+    def step(self, action):
+        self.age += 1
+        end, obs = self.age == self.at and self.end, np.array([self.age, action[0]])
+        action[:] = 0
+        if end == "raise":
+            raise IndexError("the recording has run out")
+        reward = np.nan if end == "nan" else 1 if self.flat else self.age
+        return obs, reward, end == "terminate", end == "truncate", {}
+
+
+class Scaled(gym.RewardWrapper):
+    def __init__(self, env, times=1, plus=0):
+        super().__init__(env)
+        self.times, self.plus = times, plus
+
+    def reward(self, reward):
+        return reward * self.times + self.plus
+
+
+def forgetful(env):
+    """A wrapper's function that lacks its `return`."""
+
+
 class Pixels(Reach):
     observation_space = gym.spaces.Dict({"image": Box(0, 255, (8, 8, 3), np.uint8)})
 
 
-for toy in (Reach, Constant, Unreplayable, Faulty, Bandit, Pixels):
+for toy in (Reach, Constant, Unreplayable, Faulty, Bandit, Counter, Pixels):
     gym.register(f"{toy.__name__}-v0", entry_point=f"toys:{toy.__name__}", max_episode_steps=20)
 gym.register("Endless-v0", entry_point="toys:Reach")

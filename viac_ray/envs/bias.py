@@ -10,20 +10,28 @@ NEGLIGIBLE_TAIL = 0.0015
 SMALLEST_NORMALIZER = 10.0
 
 
+def tail_steps(gamma: float) -> int:
+    """After how many steps a discount below 1 has made the rest negligible."""
+    return max(math.ceil(math.log(NEGLIGIBLE_TAIL) / math.log(gamma)), 1) if gamma > 0 else 1
+
+
 def usable_steps(time_limit: int, gamma: float) -> int:
     """How many steps t of an episode have `gamma^(time_limit - t) <= NEGLIGIBLE_TAIL`."""
-    if gamma >= 1:
-        return 0
-    tail = max(math.ceil(math.log(NEGLIGIBLE_TAIL) / math.log(gamma)), 1) if gamma > 0 else 1
-    return max(time_limit - tail + 1, 0)
+    return max(time_limit - tail_steps(gamma) + 1, 0) if gamma < 1 else 0
 
 
-def discounted_returns(rewards: np.ndarray, bonuses: np.ndarray, gamma: float) -> np.ndarray:
-    """G_t for `[time, ...]`. An action's entropy bonus counts toward the steps before it, not its own."""
-    returns, following = np.empty_like(rewards), np.zeros_like(rewards[0])
-    for t in reversed(range(len(rewards))):
-        returns[t] = rewards[t] + gamma * following
-        following = returns[t] + bonuses[t]
+def discounted_returns(
+    rewards: np.ndarray, bonuses: np.ndarray, gamma: float | np.ndarray, bonus_every: int = 1
+) -> np.ndarray:
+    """G_t for `[time, ...]`, with the entropy bonuses of the actions at t + n, t + 2n and so on.
+
+    n is `bonus_every`. An n-step target has a bonus only where it bootstraps.
+    """
+    returns = rewards.copy()
+    for ahead in range(1, bonus_every):
+        returns[:-ahead] += gamma**ahead * rewards[ahead:]
+    for t in reversed(range(len(rewards) - bonus_every)):
+        returns[t] += gamma**bonus_every * (returns[t + bonus_every] + bonuses[t + bonus_every])
     return returns
 
 

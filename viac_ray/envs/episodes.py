@@ -45,6 +45,7 @@ class Episodes:
             runs, -1
         )  # The episode in flight has this number, which is -1 before the first.
         self.age = np.zeros(runs, np.int64)
+        self.began = np.zeros(runs, bool)  # Whether the latest transition was its episode's first.
         self.reward = np.zeros(runs)
         self.ended = np.zeros(runs, np.int64)  # Episodes, and their rewards, since the last metric row.
         self.ended_reward = np.zeros(runs)
@@ -82,6 +83,7 @@ class Episodes:
         if self._keeps_trail:
             self.trail[self._all, self.age] = self.marks()
         self.obs[:] = board["obs"]
+        self.began = self.age == 0
         self.age = (self.age + 1) * self.live
         self.reward += board["reward"]
         if np.count_nonzero(over := self.live & (board["outcome"] != Outcome.OK)):

@@ -20,10 +20,10 @@ def load_task(
     hang_seconds: float = HANG_SECONDS,
     folder: str | None = None,
 ) -> Task:
-    """Builds the environment, and tries it unless it is dm_control's. `creator` stands for its name."""
+    """Builds the environment, and tries it unless it is plain dm_control. `creator` stands for its name."""
     recipe = Recipe.of(settings, creator, folder)
     try:
-        if recipe.in_suite:
+        if recipe.plain_suite:
             task = _describe(recipe)
         else:
             task = try_out(recipe, hang_seconds, ("ray.rllib",) if creator else ())

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import chdir, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,10 +12,11 @@ from typing import Any
 from unittest.mock import patch
 
 import gymnasium as gym
-import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from viac_ray.envs.seeds import seeded_for_building
+from viac_ray.envs.wrapping import ActionRepeat, layers, replace_time_limits, time_limit_of, wrap
+from viac_ray.envs.wrapping import dm_control_of as dm_control_of
 from viac_ray.errors import UserError, nearest
 from viac_ray.redact import remember_secrets
 from viac_ray.runs import Settings, is_users_code, value_of
@@ -30,17 +31,22 @@ class Recipe:
 
     name: str
     config: dict[str, Any]
-    limit: int | None  # The run's `max_episode_steps`.
+    limit: int | None  # The run's `max_episode_steps`, which counts the simulator's steps.
     # What stands for the name, if only this process knows it: its registered spec, or an RLlib creator.
     source: EnvSpec | Callable[[Any], gym.Env] | None = None
     folder: str | None = None  # Where its relative paths start, if not in the current folder.
+    repeat: int = 1
+    wrappers: Sequence[tuple[str, dict[str, Any]]] = ()  # Each has its arguments. The innermost is first.
 
     @classmethod
     def of(cls, settings: Settings, creator: Callable[[Any], Any] | None, folder: str | None) -> "Recipe":
         name = settings["env"]
         source = creator or gym.registry.get(name.removeprefix("__main__:"))
         config, limit = value_of(settings, "env_config"), value_of(settings, "max_episode_steps")
-        return cls(name, config, limit, source, folder)
+        repeat, wrappers = value_of(settings, "action_repeat"), value_of(settings, "wrappers")
+        return cls(
+            name, config, limit, source, folder, repeat, [pair for each in wrappers for pair in each.items()]
+        )
 
     @property
     def in_suite(self) -> bool:
@@ -50,23 +56,46 @@ class Recipe:
     @property
     def self_contained(self) -> bool:
         entry = self.source.entry_point if isinstance(self.source, EnvSpec) else None
-        return self.in_suite or (isinstance(entry, str) and entry.startswith(_SELF_CONTAINED))
+        known = self.in_suite or (isinstance(entry, str) and entry.startswith(_SELF_CONTAINED))
+        return known and not self.wrappers
+
+    @property
+    def plain_suite(self) -> bool:
+        """Whether it is one of dm_control's suite, with no wrapper of the user's choosing."""
+        return self.in_suite and not self.wrappers
 
     def make(self, *, sky: bool = True, **arguments: Any) -> gym.Env:
         os.environ.setdefault("MUJOCO_GL", "disable")
-        remember_secrets(self.config)
+        remember_secrets([self.config, *(each for _, each in self.wrappers)])
         config = deepcopy(self.config) | arguments  # An environment is free to change what it is given.
-        if self.in_suite:
-            return _make_dm_control(self.name, config, self.limit, sky)
+        if self.plain_suite:
+            return self._wrapped(_make_dm_control(self.name, config, self.limit, sky))
         with seeded_for_building(), chdir(self.folder) if self.folder else nullcontext():
-            if callable(self.source):
+            if self.in_suite:
+                env = _make_dm_control(self.name, config, self.limit, sky)
+            elif callable(self.source):
                 env = self.source(config)
             else:
                 env = gym.make(self.spec(), max_episode_steps=self.limit, disable_env_checker=True, **config)
-        if not isinstance(env, gym.Env):
-            raise UserError(f"its creator returned a {type(env).__name__}, which is not a gymnasium.Env")
-        if self.limit:
-            _replace_time_limits(env, self.limit)
+            if not isinstance(env, gym.Env):
+                raise UserError(f"its creator returned a {type(env).__name__}, which is not a gymnasium.Env")
+            if self.limit:
+                replace_time_limits(env, self.limit)
+            return self._wrapped(env)
+
+    def time_limit(self, env: gym.Env) -> int:
+        """The most actions in an episode of an environment that this recipe has made."""
+        wrapped = any(isinstance(layer, ActionRepeat) for layer in layers(env))
+        if (limit := self.limit if self.limit and not wrapped else time_limit_of(env)) is None:
+            raise UserError("it has no time limit. Set `max_episode_steps`")
+        return limit
+
+    def _wrapped(self, env: gym.Env) -> gym.Env:
+        # With no repeat, it still gives dm_control the TimeLimit that some wrappers look for.
+        if self.repeat > 1 or self.wrappers:
+            env = ActionRepeat(env, self.repeat, self.time_limit(env))
+        for name, arguments in deepcopy(self.wrappers):
+            env = wrap(env, name, arguments)
         return env
 
     def spec(self) -> EnvSpec:
@@ -78,41 +107,6 @@ class Recipe:
             hint = nearest(env_id, gym.registry, "Importing the module must call gymnasium.register().")
             raise UserError(f"{module} registers no {env_id}. {hint}")
         return gym.registry[env_id]
-
-
-def layers(env: gym.Env) -> Iterator[gym.Env]:
-    """Each wrapper, from the outermost, and then the environment itself."""
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from layers(env.env)
-
-
-def dm_control_of(env: gym.Env) -> Any:
-    """The dm_control environment that shimmy has wrapped, or None."""
-    inner = env.unwrapped
-    return getattr(inner, "_env", None) if type(inner).__module__.startswith("shimmy.dm_control") else None
-
-
-def time_limit_of(env: gym.Env) -> int | None:
-    """The step at which the first of an environment's declared limits ends an episode."""
-    # Gymnasium and dm_control keep their limits private: the suite's in steps, and composer's in seconds.
-    limits = [each._max_episode_steps for each in layers(env) if isinstance(each, gym.wrappers.TimeLimit)]
-    if simulation := dm_control_of(env):
-        seconds = getattr(simulation, "_time_limit", np.inf)
-        limits.append(getattr(simulation, "_step_limit", round(seconds / simulation.control_timestep(), 6)))
-    if not limits and env.spec and env.spec.max_episode_steps:
-        limits.append(env.spec.max_episode_steps)
-    return int(np.ceil(limit)) if np.isfinite(limit := min(limits, default=np.inf)) else None
-
-
-def _replace_time_limits(env: gym.Env, limit: int) -> None:
-    for layer in layers(env):
-        if isinstance(layer, gym.wrappers.TimeLimit):
-            layer._max_episode_steps = limit
-    simulation = dm_control_of(env)
-    for name in ("_step_limit", "_time_limit"):
-        if hasattr(simulation, name):
-            setattr(simulation, name, np.inf)
 
 
 def dm_control_suite() -> ModuleType:

@@ -92,7 +92,7 @@ class Slot:
         self._space: Any = env.action_space
         self._action = row["action"][0].reshape(self._space.shape)
         # MuJoCo clamps the suite's actions itself, and a change in their last bit would change results.
-        self._clips = not task.recipe.in_suite
+        self._clips = not task.recipe.plain_suite
         self._parts = flattener(env.observation_space)
         self._attributes = Attributes(env) if task.isolated else None
 
@@ -120,7 +120,7 @@ class Slot:
         self._age += 1
         if terminated:
             return Outcome.TERMINATED
-        return Outcome.TRUNCATED if truncated or self._age >= self._task.time_limit else Outcome.OK
+        return Outcome.TRUNCATED if truncated or self._age == self._task.time_limit else Outcome.OK
 
     def carried_states(self) -> list[str]:
         """What the environment offered just before each of its last two resets."""

@@ -1,5 +1,6 @@
 """What training must know about an environment: its sizes and bounds, and how it behaves."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +9,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Tuple, flatdim
 
-from viac_ray.envs.recipe import Recipe, dm_control_of, time_limit_of
+from viac_ray.envs.bias import tail_steps, usable_steps
+from viac_ray.envs.recipe import Recipe
 from viac_ray.envs.state.carried import METHODS, give_state, offers_state, unaccounted_layers
+from viac_ray.envs.wrapping import can_overrun, dm_control_of
 from viac_ray.errors import UserError
 from viac_ray.settings import HANG_SECONDS
 
@@ -49,12 +52,13 @@ class Task:
     obs_size: int
     low: tuple[float, ...]
     high: tuple[float, ...]
-    time_limit: int
+    time_limit: int  # It counts actions, each of which the simulator may take several times.
     env_bytes: int = field(compare=False)  # The memory of one instance, with its process if it has one.
     # Whether each instance gets a process, as no short trial could prove that they can share one.
     isolated: bool = False
     offers_state: bool = False
     all_declared: bool = False  # Whether the state that it offers accounts for every one of its layers.
+    can_overrun: bool = False  # Whether an evaluation may step on beyond the time limit.
     habits: Habits = Habits()
     code: Code = field(default=Code(), compare=False)
     hang_seconds: float = field(default=HANG_SECONDS, compare=False)
@@ -64,16 +68,37 @@ class Task:
     def describing(cls, recipe: Recipe, env: gym.Env) -> "Task":
         obs_size = _observation_size(env.observation_space)
         low, high = _action_bounds(env.action_space)
-        if (limit := recipe.limit or time_limit_of(env)) is None:
-            raise UserError("it has no time limit. Set `max_episode_steps`")
-        declared = offers_state(env), not list(unaccounted_layers(env))
-        return cls(recipe, obs_size, low, high, limit, _memory_of(env), not recipe.self_contained, *declared)
+        return cls(
+            recipe,
+            obs_size,
+            low,
+            high,
+            recipe.time_limit(env),
+            _memory_of(env),
+            isolated=not recipe.self_contained,
+            offers_state=offers_state(env),
+            all_declared=not list(unaccounted_layers(env)),
+            can_overrun=can_overrun(env),
+        )
 
     def make(self, **arguments: Any) -> gym.Env:
         """A new instance, in this process. `arguments` are laid over its `env_config`."""
         env = self.recipe.make(**arguments)
         give_state(env, self.initial_state)
         return env
+
+    def bias_steps(self, gamma: float) -> int:
+        """How many of an episode's first steps count toward overestimation.
+
+        If it can overrun, they cover as much of the episode as they would with no action repeat.
+        """
+        repeat = self.recipe.repeat if self.can_overrun else 1
+        return math.ceil(usable_steps(self.time_limit * repeat, gamma) / repeat)
+
+    def evaluation_steps(self, gamma: float) -> int:
+        """How long an episode must be played for the returns of its `bias_steps`."""
+        counted = self.bias_steps(gamma)
+        return max(self.time_limit, counted and counted - 1 + tail_steps(gamma))
 
     @property
     def action_size(self) -> int:

@@ -15,11 +15,12 @@ from viac_ray.envs.faults import Fault, Faulted
 from viac_ray.envs.pool import BUILDING_ALLOWANCE
 from viac_ray.envs.processes.accesses import Access, hash_of
 from viac_ray.envs.processes.worker import Worker, WorkerLost, close_all
-from viac_ray.envs.recipe import Recipe, layers
+from viac_ray.envs.recipe import Recipe
 from viac_ray.envs.slots import INTERFACE, OBSERVATION, Outcome, Slot, board_type
 from viac_ray.envs.state.attributes import Imprint, differences
 from viac_ray.envs.state.carried import METHODS, offered_state
 from viac_ray.envs.task import Code, Habits, Task
+from viac_ray.envs.wrapping import layers
 from viac_ray.errors import UserError
 
 EPISODE_SECONDS = 0.02  # An episode is tried for this long, within the next two limits.
@@ -58,7 +59,7 @@ class _Subject:
     """An instance on trial. It lives in a worker."""
 
     def __init__(self, recipe: Recipe) -> None:
-        env = recipe.make()
+        env = recipe.make(sky=False)
         self._task = Task.describing(recipe, env)
         if any(isinstance(layer, gym.wrappers.NormalizeReward) for layer in layers(env)):
             raise UserError(

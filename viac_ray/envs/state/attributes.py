@@ -15,8 +15,8 @@ import gymnasium as gym
 import numpy as np
 
 from viac_ray.envs.faults import is_library
-from viac_ray.envs.recipe import layers
 from viac_ray.envs.state.carried import unaccounted_layers
+from viac_ray.envs.wrapping import layers
 
 # By its name, each attribute's value if that is a plain one, or else a list that holds its checksum.
 Imprint = dict[str, Any]

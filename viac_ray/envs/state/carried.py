@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from viac_ray.envs.recipe import layers
+from viac_ray.envs.wrapping import ActionRepeat, layers
 from viac_ray.errors import UserError
 
 METHODS = "get_carried_state and set_carried_state"
@@ -21,9 +21,8 @@ def unaccounted_layers(env: gym.Env) -> Iterator[gym.Env]:
     """The layers that may carry state unseen. A wrapper that offers {} vouches for all that it wraps."""
     for layer in layers(env):
         if not _offers(layer):
-            if not type(layer).__module__.startswith(
-                "gymnasium.wrappers.common"
-            ):  # These only count and time.
+            # These wrappers only count and time.
+            if type(layer).__module__ not in ("gymnasium.wrappers.common", ActionRepeat.__module__):
                 yield layer
         elif _is_empty(layer.get_carried_state()):  # type: ignore[attr-defined]
             return
