@@ -246,7 +246,7 @@ def test_the_default_database_is_never_on_a_network_disk(tmp_path, monkeypatch):
         SimpleNamespace(mountpoint="/", fstype="ext4"),
         SimpleNamespace(mountpoint=str(tmp_path / "nfs"), fstype="nfs4"),
     ]
-    monkeypatch.setattr(location.psutil, "disk_partitions", lambda all: mounts)
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts)
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
     assert location.tracking_uri(Folder.at(tmp_path / "disk")) == f"sqlite:///{tmp_path}/disk/mlflow.db"
     for storage in (tmp_path / "nfs/runs", "s3://bucket/runs"):

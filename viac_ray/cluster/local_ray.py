@@ -20,6 +20,12 @@ _PRIVATE = NO_REPORTS | {
 }
 
 
+def home_for_head(folder: Path) -> dict[str, str]:
+    """Ray's head asks cloud metadata addresses where it is, unless its HOME has a cluster config."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    return {"HOME": str(folder), "PYTHONUSERBASE": site.getuserbase()}
+
+
 def start_local_ray(node: Node | None = None, env_vars: Mapping[str, str] = {}) -> None:
     """Starts a private Ray, in place of `ray.init()`. `env_vars` are set in Ray's workers."""
     os.environ.update(_PRIVATE)
@@ -28,14 +34,12 @@ def start_local_ray(node: Node | None = None, env_vars: Mapping[str, str] = {}) 
         os.environ.setdefault("RAY_TMPDIR", "/tmp")
     node = node or this_machine()
     real_home = str(Path.home())
-    # Ray's head asks cloud metadata addresses where it is, unless its HOME has a cluster config. That
-    # HOME must last as long as the head, and a killed process cannot clean up, so there is one per user.
+    # This HOME must last as long as the head, and a killed process cannot clean up, so there is one per user.
     home = Path(tempfile.gettempdir()) / f"viac-ray-home-{os.getuid()}"
     home.mkdir(mode=0o700, exist_ok=True)
     if home.lstat().st_uid != os.getuid():
         home = Path(tempfile.mkdtemp(prefix="viac-ray-home-"))
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    os.environ.update(HOME=str(home), PYTHONUSERBASE=site.getuserbase())
+    os.environ.update(home_for_head(home))
     try:
         ray_internals.init_on_loopback(
             address="local",

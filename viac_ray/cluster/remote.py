@@ -64,9 +64,7 @@ class RunningCluster:
         if self.workplace:  # No files were sent, and trials will run the launch's stored copy.
             expected = replace(expected, runs=[])
         answers = ask(nodes, lambda node: examine(expected, int(node.resources.get("GPU", 0))))
-        failures: dict[str, list[tuple[str, str]]] = {
-            check: [] for each in answers.values() for check in each
-        }
+        failures: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for node in nodes:
             for check, problem in answers.get(node.id, {}).items():
                 failures[check] += [(node.name, problem)] if problem else []

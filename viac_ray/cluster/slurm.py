@@ -4,7 +4,6 @@ import os
 import secrets
 import select
 import signal
-import site
 import socket
 import subprocess
 import sys
@@ -19,7 +18,7 @@ import psutil
 
 from viac_ray.cluster.address import alive_nodes
 from viac_ray.cluster.hardware import slurm_share
-from viac_ray.cluster.local_ray import NO_REPORTS, OBJECT_STORE_BYTES
+from viac_ray.cluster.local_ray import NO_REPORTS, OBJECT_STORE_BYTES, home_for_head
 from viac_ray.errors import EXIT_REFUSED, EXIT_STOPPED, UserError
 from viac_ray.ray_internals import NO_CLIENT_SERVER
 from viac_ray.words import MB
@@ -114,17 +113,16 @@ def _cluster(unless: Callable[[], bool]) -> Iterator[None]:
     )
     flags = ["--head", f"--node-ip-address={ip}", f"--port={port}", "--include-dashboard=false"]
     flags += ["--num-cpus=0", "--num-gpus=0", "--memory=0", "--no-monitor"]
-    with _scratch() as scratch:
-        # A head asks cloud metadata addresses where it is, unless its HOME has a cluster config.
-        Path(scratch, "ray_bootstrap_config.yaml").write_text("{}")
-        variables = {"HOME": scratch, "PYTHONUSERBASE": site.getuserbase()} | NO_CLIENT_SERVER
-        with _ray_node(scratch, flags, variables) as head:
-            _wait_for_nodes(1, lambda: head.poll() is not None, unless)
-            joining = [sys.executable, "-P", "-m", "viac_ray.cluster.slurm", _JOIN, host, str(os.getpid())]
-            with on_every_node(joining) as step:
-                # Packs are sized for the nodes that are there, so the sweep waits for all of them.
-                _wait_for_nodes(1 + count, lambda: _is_readable(step.stdout), unless)
-                yield
+    with (
+        _scratch() as scratch,
+        _ray_node(scratch, flags, home_for_head(Path(scratch)) | NO_CLIENT_SERVER) as head,
+    ):
+        _wait_for_nodes(1, lambda: head.poll() is not None, unless)
+        joining = [sys.executable, "-P", "-m", "viac_ray.cluster.slurm", _JOIN, host, str(os.getpid())]
+        with on_every_node(joining) as step:
+            # Packs are sized for the nodes that are there, so the sweep waits for all of them.
+            _wait_for_nodes(1 + count, lambda: _is_readable(step.stdout), unless)
+            yield
 
 
 def _is_readable(stream: Any) -> bool:

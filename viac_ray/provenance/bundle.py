@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 
 from viac_ray.envs.faults import is_library
 from viac_ray.errors import UserError
+from viac_ray.provenance.data_files import literal_strings, parsed
 from viac_ray.provenance.user_code import Found, lists_modules, modules_behind, reference_of, references
 from viac_ray.runs import Run, value_of
 from viac_ray.words import MB, readable
@@ -59,11 +60,7 @@ def _wanted(runs: Sequence[Run], code: Mapping[str, Found]) -> Iterator[Path]:
 
 def _names(source: bytes) -> set[str]:
     """The first part of each string that could be a relative path."""
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except SyntaxError:
-        return set()
-    texts = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    texts = literal_strings(ast.walk(parsed(source)))
     return {part for text in texts for part in PurePath(text).parts[:1] if not part.startswith(("/", "."))}
 
 

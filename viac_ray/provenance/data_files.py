@@ -30,7 +30,7 @@ def named_files(
     places, names = set(folders), set(texts)
     for module in modules:
         places.add(module.parent)
-        names |= patterns_in(module.read_bytes())
+        names |= _patterns_in(module.read_bytes())
     found = {path for path in _matches(names, places) if path.suffix.lower() not in ignored}
     queue = list(found)
     while queue:
@@ -50,14 +50,22 @@ def strings_in(value: object) -> Iterator[str]:
             yield from strings_in(each)
 
 
-def patterns_in(source: bytes) -> set[str]:
-    """A module's strings. One that is built around a suffix, as f"{name}.xml" is, has a * for its gaps."""
+def parsed(source: bytes) -> ast.AST:
+    """A module's syntax tree, which is empty if the module does not compile."""
     try:
-        nodes = list(_reading(ast.parse(source)))
+        return ast.parse(source)
     except SyntaxError:
-        return set()
-    texts = {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
-    texts |= {
+        return ast.parse("")
+
+
+def literal_strings(nodes: Iterable[ast.AST]) -> set[str]:
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+
+
+def _patterns_in(source: bytes) -> set[str]:
+    """A module's strings. One that is built around a suffix, as f"{name}.xml" is, has a * for its gaps."""
+    nodes = list(_reading(parsed(source)))
+    texts = literal_strings(nodes) | {
         "".join(str(part.value) if isinstance(part, ast.Constant) else "*" for part in node.values)
         for node in nodes
         if isinstance(node, ast.JoinedStr)
@@ -71,13 +79,9 @@ def _reading(node: ast.AST) -> Iterator[ast.AST]:
     if isinstance(node, ast.If) and "__main__" in ast.unparse(node.test):
         return
     if isinstance(node, ast.Call):
-        modes = [
-            each.value
-            for each in (*node.args, *(k.value for k in node.keywords))
-            if isinstance(each, ast.Constant)
-        ]
+        modes = literal_strings([*node.args, *(each.value for each in node.keywords)])
         called = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-        if _WRITES.fullmatch(called) or any(each in ("w", "a", "wb", "ab", "w+", "a+") for each in modes):
+        if _WRITES.fullmatch(called) or modes & {"w", "a", "wb", "ab", "w+", "a+"}:
             return
     yield node
     for child in ast.iter_child_nodes(node):

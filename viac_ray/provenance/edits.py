@@ -30,9 +30,8 @@ class CodeHistory:
 
     def __init__(self, sweep: SweepFolder, recorded: Mapping[str, Fingerprint], now: Code) -> None:
         self._sweep, self._recorded, self._now = sweep, recorded, now
-        self.commits: dict[
-            str, Commit
-        ] = {}  # By run id. Whatever the caller has read need not be read again.
+        # By run id. Whatever the caller has read need not be read again.
+        self.commits: dict[str, Commit] = {}
 
     def with_revisions_settled(self, runs: Sequence[Run]) -> list[Run]:
         """A raised `revision` applies only to runs whose code was edited, and others keep their last one.
@@ -83,9 +82,8 @@ class CodeHistory:
             found, used = self._found(key), self._used(key, users)
             written = _written(found, used | set(self._recorded.get(key, {}).items()))
             paths = {name: found.base / name for name, _ in used} | dict(found.paths)
-            code[key] = replace(
-                found, paths={n: p for n, p in paths.items() if n not in written}, written=written
-            )
+            read = {name: path for name, path in paths.items() if name not in written}
+            code[key] = replace(found, paths=read, written=written)
         return code
 
     def _changed(self, key: str, users: Sequence[Run]) -> list[str]:
@@ -97,10 +95,8 @@ class CodeHistory:
             return changed_modules(stored if before is None else before, now)
         # What a launch recorded stands over what a run did, since the user may have declared it the same.
         used = self._used(key, users)
-        pairs = {
-            *(before or {}).items(),
-            *((name, each) for name, each in used if name not in (before or {})),
-        }
+        recorded = before or {}
+        pairs = set(recorded.items()) | {(name, each) for name, each in used if name not in recorded}
         written = _written(found, pairs | used)
         changed = set()
         for name, was in pairs:

@@ -24,10 +24,8 @@ def make_importable(folders: Sequence[str]) -> None:
         _ADDED.remove(folder)
         sys.path[:] = [each for each in sys.path if each != folder]
         for name, module in list(sys.modules.items()):
-            file, top = (
-                str(vars(module).get("__file__")) if isinstance(module, ModuleType) else "",
-                Path(folder, name.partition(".")[0]),
-            )
+            file = str(vars(module).get("__file__")) if isinstance(module, ModuleType) else ""
+            top = Path(folder, name.partition(".")[0])
             if file.startswith((f"{top}.", f"{top}/")):
                 del sys.modules[name]
                 operator_settings.cache_clear()

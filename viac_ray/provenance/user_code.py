@@ -15,7 +15,7 @@ from viac_ray.envs.faults import is_library
 from viac_ray.envs.processes.accesses import hash_of
 from viac_ray.envs.task import Task
 from viac_ray.errors import UserError
-from viac_ray.provenance.data_files import OUTPUTS, READ_BY_PYTHON, named_files, strings_in
+from viac_ray.provenance.data_files import OUTPUTS, READ_BY_PYTHON, named_files, parsed, strings_in
 from viac_ray.runs import Run, digest, is_users_code, value_of
 
 # The hash of each module or file, by its name. None marks a file that the environment writes.
@@ -163,11 +163,7 @@ def locate(module: str) -> ModuleSpec | None:
 
 
 def _imports(source: bytes, package: str) -> Iterator[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(source)))
-    except SyntaxError:
-        return
-    for node in nodes:
+    for node in ast.walk(parsed(source)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom) and node.level <= len(package.split(".")) * bool(package):

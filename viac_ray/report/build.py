@@ -14,7 +14,7 @@ from viac_ray.report.figures import canvas
 from viac_ray.report.figures.across import draw_aggregates, draw_profiles
 from viac_ray.report.figures.canvas import Picture, StyledFigure
 from viac_ray.report.figures.curves import CURVES, draw_curves
-from viac_ray.report.figures.palette import in_order, sheets
+from viac_ray.report.figures.palette import in_order, numbered, sheets
 from viac_ray.report.figures.sensitivity import draw_sensitivities
 from viac_ray.report.options import Options
 from viac_ray.report.tables import caveats, verdict
@@ -92,15 +92,14 @@ def build_report(sources: Sources, options: Options) -> Report:
 
 
 def _pictures(study: Study, overall: Overall | None, options: Options) -> dict[str, list[Picture]]:
-    all_sheets = sheets(study, options)
-    numbered = {f"_{i + 1}" if len(all_sheets) > 1 else "": sheet for i, sheet in enumerate(all_sheets)}
+    pages = numbered(sheets(study, options))
     curves = [
         draw_curves(study, sheet, metric, options, suffix)
         for metric in dict.fromkeys([*CURVES, *options.metrics])
-        for suffix, sheet in numbered.items()
+        for suffix, sheet in pages.items()
     ]
     across = []
-    for suffix, sheet in numbered.items():
+    for suffix, sheet in pages.items():
         if overall and (shared := {v: style for v, style in sheet.items() if v in overall.variants}):
             across += [draw(overall, shared, options, suffix) for draw in (draw_aggregates, draw_profiles)]
     finals = list(draw_sensitivities(study, options))

@@ -14,7 +14,7 @@ from viac_ray.report.build import Report, build_report
 from viac_ray.report.compare.sources import read_sources
 from viac_ray.report.options import Options
 from viac_ray.report.tables.table import DAGGER, NOTHING, Table
-from viac_ray.storage.spreadsheet import write_csv
+from viac_ray.storage.export import write_csv
 from viac_ray.storage.sweep_folder import SweepFolder
 
 PAGE = "index.html"

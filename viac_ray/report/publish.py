@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from viac_ray.redact import redact
-from viac_ray.report.compare.groups import BIAS, RETURN, TARGET_GAP, Group
+from viac_ray.report.compare.groups import BIAS, RETURN, SHORT_NAMES, Group, seed_range
 from viac_ray.report.compare.overall import compare_overall
 from viac_ray.report.compare.sources import Sources, read_sources
 from viac_ray.report.compare.study import Study, plan_study
@@ -25,9 +25,6 @@ from viac_ray.tracking.experiment.names import COLOUR, Names, colour
 from viac_ray.tracking.experiment.summaries import Summaries, Summary
 from viac_ray.tracking.experiment.views import save_views
 from viac_ray.tracking.syncing import ended_launch, mark_current
-
-# Summaries have keys of their own, so that MLflow never averages a summary in with its seeds.
-_KEYS = {RETURN: "return", BIAS: "bias", TARGET_GAP: "target_gap"}
 
 
 def publish(experiment: Experiment, *, report: bool | None = True) -> bool:
@@ -61,7 +58,7 @@ def _settings(study: Study) -> Iterator[Summary]:
     for index, variant in enumerate(study.variants):
         groups = {task.name: task.groups[variant] for task in study.tasks if variant in task.groups}
         curves = {
-            f"{_KEYS[metric]}/{_as_key(task)}": _points(group, group.curves(metric).mean(axis=0))
+            f"{SHORT_NAMES[metric]}/{_as_key(task)}": _points(group, group.curves(metric).mean(axis=0))
             for task, group in groups.items()
             for metric in (RETURN, BIAS)
         }
@@ -74,16 +71,16 @@ def _settings(study: Study) -> Iterator[Summary]:
 
 
 def _count_seeds(groups: Sequence[Group]) -> str:
-    seeds = "-".join(map(str, sorted({pick(len(group.runs) for group in groups) for pick in (min, max)})))
     states = [run.state for group in groups for run in group.runs]
     unfinished = "" if SETTLED.issuperset(states) else ", unfinished"
     diverged = f", {states.count('diverged')} diverged" if "diverged" in states else ""
-    return f"mean of {seeds}{unfinished}{diverged}"
+    return f"mean of {seed_range(groups, '-')}{unfinished}{diverged}"
 
 
 def _seeds(group: Group, names: Names) -> Summary:
     curves = {}
-    for metric, key in _KEYS.items():
+    # Summaries have keys of their own, so that MLflow never averages a summary in with its seeds.
+    for metric, key in SHORT_NAMES.items():
         values = group.curves(metric)
         curves[f"summary/{key}_mean"] = _points(group, values.mean(axis=0))
         curves[f"summary/{key}_se"] = _points(group, standard_error(values))

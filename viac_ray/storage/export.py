@@ -1,10 +1,11 @@
-"""Writing a sweep's long table to a file, a few runs at a time, so that any size fits in memory."""
+"""Writing tables to files. A sweep's goes a few runs at a time, so that any size fits in memory."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -12,7 +13,6 @@ import pyarrow.parquet
 from viac_ray.errors import UserError
 from viac_ray.storage.results import Curves, describe_runs, long_table, stream_curves
 from viac_ray.storage.run_folder import State
-from viac_ray.storage.spreadsheet import without_formulas
 from viac_ray.storage.stores.disk import flush_to_disk
 from viac_ray.storage.sweep_folder import SweepFolder
 
@@ -39,9 +39,7 @@ def export_results(sweep: SweepFolder, out: Path, *, all_runs: bool = False) -> 
 
     def convert(batch: list[Curves]) -> pa.Table:
         table = long_table(batch, described.iloc[exported.states.total() :][: len(batch)])
-        return pa.Table.from_pandas(
-            without_formulas(table) if suffix == ".csv" else table, preserve_index=False
-        )
+        return _as_arrow(table, suffix)
 
     schema = convert([]).schema
     # An empty table has no metrics, from which Arrow could tell their type.
@@ -67,6 +65,25 @@ def export_results(sweep: SweepFolder, out: Path, *, all_runs: bool = False) -> 
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror or error}.") from None
     return exported
+
+
+def write_csv(table: pd.DataFrame, path: Path) -> None:
+    """Writes a whole table, without its index."""
+    pyarrow.csv.write_csv(_as_arrow(table, ".csv"), path)
+
+
+def _as_arrow(table: pd.DataFrame, suffix: str) -> pa.Table:
+    if suffix == ".csv":
+        table = table.rename(columns=_as_text)
+        for name in table.select_dtypes(exclude=["number", "bool"]):
+            table[name] = table[name].map(_as_text, na_action="ignore")
+    return pa.Table.from_pandas(table, preserve_index=False)
+
+
+def _as_text(cell: object) -> str:
+    """A quote goes before any text that a spreadsheet would run as a formula."""
+    text = str(cell)
+    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
 
 
 def _batches(curves: Iterable[Curves]) -> Iterator[list[Curves]]:

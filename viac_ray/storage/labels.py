@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from viac_ray.redact import redact, without_secrets
-from viac_ray.runs import SCOPES, Run, Settings, digest, secrets_mark, short_groups, value_of
+from viac_ray.runs import Run, Settings, digest, secrets_mark, short_groups, value_of
 from viac_ray.storage.sweep_folder import Launch
 
 LABELS = "labels"  # This option maps the digest of a run's settings to its label.
@@ -20,6 +20,10 @@ def labels_of(launch: Launch, runs: Iterable[Run] | None = None) -> dict[str, st
     return {id: redact(labels[key]) for id, key in keys.items() if key in labels}
 
 
+def task_id(settings: Settings) -> str:
+    return digest([settings.get(name) for name in TASK_SETTINGS])
+
+
 def group_names(launch: Launch, runs: Sequence[Run] | None = None) -> dict[str, str]:
     """As `short_groups`, but a run that has a label is named by its task and its method."""
     runs = launch.runs if runs is None else runs
@@ -30,18 +34,13 @@ def labelled_groups(runs: Sequence[Run], labels: Mapping[str, str]) -> dict[str,
     """As `group_names`, for runs of any launches, with their labels by run id."""
     names = short_groups(runs)
     settings = {run.id: run.settings for run in runs if run.id in labels}
-    varied = set(_differences([run.settings for run in runs if labels])) & set(TASK_SETTINGS[1:])
-    for id, method in method_names(settings, labels).items():
-        mark = secrets_mark(settings[id]) if "env_config" in varied else ""
-        task = _words(without_secrets(settings[id]), varied)
-        names[id] = " ".join(filter(None, [settings[id]["env"], *task, mark, method]))
-    return names
-
-
-def method_names(settings: Mapping[str, Settings], labels: Mapping[str, str]) -> dict[str, str]:
-    """By run id, its label, and then the settings of `varied_under`."""
+    tasks_vary_in = _differences([run.settings for run in runs if labels]) & set(TASK_SETTINGS[1:])
     varied = varied_under(settings, labels)
-    return {id: " ".join([label, *_words(settings[id], varied[label])]) for id, label in labels.items()}
+    for id, label in labels.items():
+        mark = secrets_mark(settings[id]) if "env_config" in tasks_vary_in else ""
+        task, method = _words(settings[id], tasks_vary_in), _words(settings[id], varied[label])
+        names[id] = " ".join(filter(None, [settings[id]["env"], *task, mark, label, *method]))
+    return names
 
 
 def varied_under(settings: Mapping[str, Settings], labels: Mapping[str, str]) -> dict[str, set[str]]:
@@ -51,18 +50,19 @@ def varied_under(settings: Mapping[str, Settings], labels: Mapping[str, str]) ->
     """
     alike = defaultdict(list)
     for id, label in labels.items():
-        alike[label, digest([settings[id].get(name) for name in TASK_SETTINGS])].append(settings[id])
+        alike[label, task_id(settings[id])].append(settings[id])
     varied: dict[str, set[str]] = defaultdict(set)
     for (label, _), each in alike.items():
         varied[label].update(_differences(each))
     return varied
 
 
-def _differences(settings: Sequence[Settings]) -> list[str]:
+def _differences(settings: Sequence[Settings]) -> set[str]:
     names = {name for each in settings for name in each}
-    return [name for name in names if any(each.get(name) != settings[0].get(name) for each in settings)]
+    return {name for name in names if any(each.get(name) != settings[0].get(name) for each in settings)}
 
 
 def _words(settings: Settings, names: Iterable[str]) -> list[str]:
-    values = {name: value_of(settings, name) if name in SCOPES else settings.get(name, ...) for name in names}
+    shown = without_secrets(settings)
+    values = {name: value_of(shown, name) for name in names}
     return [f"{name}={value}" for name, value in sorted(values.items()) if value is not ...]

@@ -12,10 +12,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import psutil
-
 from viac_ray.errors import StorageError, UserError
 from viac_ray.storage.files import Folder
+from viac_ray.storage.stores.disk import filesystem_type
 
 ANSWER_SECONDS = 0.6  # FUSE's caches last a second unless they are set otherwise.
 TRIES = 8  # A busy machine may be slow to answer.
@@ -85,9 +84,7 @@ def _check_exclusive_writes(storage: Folder, stem: str) -> None:
 
 def _fuse_type(storage: Folder) -> str | None:
     """The type of the FUSE mount that the storage is on. A local disk's is `fuseblk`, and does not count."""
-    mounts = psutil.disk_partitions(all=True) if storage.is_local else []
-    above = [each for each in reversed(mounts) if Path(str(storage)).is_relative_to(each.mountpoint)]
-    kind = max(above, key=lambda each: len(each.mountpoint)).fstype if above else ""
+    kind = filesystem_type(Path(str(storage))) if storage.is_local else ""
     return kind if kind.partition(".")[0] == "fuse" else None
 
 
@@ -101,11 +98,7 @@ def _is_answered(storage: Folder, marker: str) -> bool:
         storage.write(question, b"?", flush=False)
         while time.monotonic() < deadline:
             with suppress(FileNotFoundError):
-                if (storage.read(question), reply in storage.files(), storage.read(reply)) == (
-                    b"yes",
-                    True,
-                    b"",
-                ):
+                if storage.read(question) == b"yes" and reply in storage.files() and not storage.read(reply):
                     return True
             time.sleep(0.02)
         return False

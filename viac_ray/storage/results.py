@@ -129,9 +129,7 @@ def load_results(
 def results_of(sweep: SweepFolder, metrics: str | Iterable[str] | None, all_runs: bool) -> pd.DataFrame:
     runs, name = sweep.runs(all_runs), sweep.name
     stream = stream_curves(sweep, runs)
-    if metrics is not None:
-        stream = _only({metrics} if isinstance(metrics, str) else set(metrics), stream)
-    curves = list(stream)
+    curves = list(stream if metrics is None else _only(metrics, stream))
     if listed := count_states(each.state for each in curves if each.state != "finished"):
         warnings.warn(
             f"Some runs of {name} end early ({listed}), so a mean over later steps leaves them out. "
@@ -141,8 +139,8 @@ def results_of(sweep: SweepFolder, metrics: str | Iterable[str] | None, all_runs
     return long_table(curves, describe_runs(runs))
 
 
-def _only(wanted: set[str], curves: Iterable[Curves]) -> Iterator[Curves]:
-    logged: set[str] = set()
+def _only(metrics: str | Iterable[str], curves: Iterable[Curves]) -> Iterator[Curves]:
+    wanted, logged = {metrics} if isinstance(metrics, str) else set(metrics), set[str]()
     for each in curves:
         logged.update(each.metrics)
         kept = [metric in wanted for metric in each.metrics]
@@ -154,7 +152,7 @@ def _only(wanted: set[str], curves: Iterable[Curves]) -> Iterator[Curves]:
 
 
 def _cell(settings: Settings, name: str) -> object:
-    value = value_of(settings, name) if name in SCOPES else settings.get(name)
+    value = value_of(settings, name)
     if isinstance(value, dict | list):
         return json.dumps(value, sort_keys=True)
     return None if value is ... else value

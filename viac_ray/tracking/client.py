@@ -5,14 +5,14 @@ MLflow's own retries cannot tell the two apart: they would spend minutes on a mi
 
 import re
 import secrets
-import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
+from viac_ray.redact import redact, without_secrets
 from viac_ray.tracking.location import connect, is_server
 
 PATIENCE_SECONDS = 120.0
@@ -31,8 +31,8 @@ class PatientClient:
         self._client, self._is_server = connect(uri), is_server(uri)
 
     def __getattr__(self, name: str) -> Callable[..., Any]:
-        patience = UPLOAD_PATIENCE_SECONDS if name.startswith("log_artifact") else PATIENCE_SECONDS
-        return partial(self._patiently, patience, getattr(self._client, name))
+        seconds = UPLOAD_PATIENCE_SECONDS if name.startswith("log_artifact") else PATIENCE_SECONDS
+        return self._patience(seconds).wraps(getattr(self._client, name))
 
     def create_run(self, experiment_id: str, start_time: int | None, tags: Mapping[str, str]) -> Any:
         """Makes one run, however many requests that takes."""
@@ -46,25 +46,23 @@ class PatientClient:
             marked = {**tags, "mlflow.viac.request": mark}
             return made[0] if made else self._client.create_run(experiment_id, start_time, marked)
 
-        return self._patiently(PATIENCE_SECONDS, create)
+        return self._patience(PATIENCE_SECONDS)(create)
 
     def log_points(self, run_id: str, points: Sequence[Metric]) -> None:
         """Sends them a request at a time, so that a busy server never makes us start over."""
         for start in range(0, len(points), _POINTS_PER_REQUEST):
             self.log_batch(run_id, metrics=points[start : start + _POINTS_PER_REQUEST])
 
-    def label(self, run_id: str, tags: Mapping[str, str], params: Mapping[str, str] | None = None) -> None:
-        """Sets a run's tags, and any params."""
-        given = [Param(*each) for each in (params or {}).items()]
-        self.log_batch(run_id, params=given, tags=[RunTag(*each) for each in tags.items()])
+    def label(self, run_id: str, tags: Mapping[str, str], settings: Mapping[str, Any] = {}) -> None:
+        """Sets a run's tags, and shows any settings as its params, without their secrets."""
+        params = [Param(name, redact(str(value))) for name, value in without_secrets(settings).items()]
+        self.log_batch(run_id, params=params, tags=[RunTag(*each) for each in tags.items()])
 
-    def _patiently(self, seconds: float, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        deadline, pause = time.monotonic() + seconds, FIRST_PAUSE_SECONDS
-        while True:
-            try:
-                return call(*args, **kwargs)
-            except MlflowException as error:
-                if not (self._is_server and _BUSY.search(str(error))) or time.monotonic() > deadline:
-                    raise
-            time.sleep(pause)
-            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+    def _patience(self, seconds: float) -> Retrying:
+        def is_busy(error: BaseException) -> bool:
+            return self._is_server and isinstance(error, MlflowException) and bool(_BUSY.search(str(error)))
+
+        pauses = wait_exponential(FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS)
+        return Retrying(
+            retry=retry_if_exception(is_busy), wait=pauses, stop=stop_after_delay(seconds), reraise=True
+        )

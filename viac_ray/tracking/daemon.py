@@ -13,13 +13,13 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
-from viac_ray.errors import StorageError, one_line
+from viac_ray.errors import StorageError
 from viac_ray.redact import redact
 from viac_ray.storage.lease import Held, Lease, latest_holder
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.tracking.experiment.links import way_to_curves
 from viac_ray.tracking.lag import read_progress, record_progress
-from viac_ray.tracking.refusal import explain_refusal
+from viac_ray.tracking.refusal import explain
 
 if TYPE_CHECKING:
     from viac_ray.tracking.experiment.experiment import Experiment
@@ -74,7 +74,7 @@ class Daemon:
                 pause = PASS_SECONDS
             except Exception as error:  # Whatever MLflow, its database or the network may raise.
                 self._publisher, pause = None, min(2 * pause, LONGEST_RETRY_SECONDS)
-                self._record(self._explain(error))
+                self._record(explain(error, self._uri))
             if last:
                 return
             self._ended.wait(pause)
@@ -86,10 +86,8 @@ class Daemon:
         self._unsummarised |= bool(ids)
         self._published.has_report = False
         # The last pass looks afresh, to notice what was deleted or restored meanwhile.
-        everything = last or self._publisher is None
-        publisher = (
-            Publisher(self._sweep, self._uri) if everything or not self._publisher else self._publisher
-        )
+        known = None if last else self._publisher
+        everything, publisher = known is None, known or Publisher(self._sweep, self._uri)
         self._publisher = publisher
         if time.monotonic() >= self._retry_due:
             ids |= set(publisher.problems)
@@ -108,7 +106,7 @@ class Daemon:
             self._published.has_report = self._summarise(experiment, last)
             self._unsummarised, self._summary_problem = False, None
         except Exception as error:  # The runs' own curves go on without them.
-            self._summary_problem = f"the mean curves or the report: {self._explain(error)}"
+            self._summary_problem = f"the mean curves or the report: {explain(error, self._uri)}"
         self._summary_due = started + max(SUMMARY_SECONDS, (time.monotonic() - started) / SUMMARY_SHARE)
 
     def _record(self, outage: str | None = None) -> None:
@@ -124,9 +122,6 @@ class Daemon:
             if publisher and not self._told_link and not self._ended.is_set():
                 self._told_link = True
                 print(f"Curves: {way_to_curves(self._sweep, self._uri)}", flush=True)
-
-    def _explain(self, error: Exception) -> str:
-        return explain_refusal(error, self._uri) or one_line(error)
 
     def _listen(self) -> None:
         for line in open(0, closefd=False):  # noqa: SIM115

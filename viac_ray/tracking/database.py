@@ -94,17 +94,20 @@ def _schemas() -> list[str]:
     return [each.revision for each in migrations.walk_revisions()]
 
 
+def _query(file: Path, table: str, columns: str, condition: str = "1") -> list[str]:
+    """One column's values. There are none if MLflow has yet to make the table."""
+    with closing(sqlite3.connect(file, _BUSY_SECONDS)) as database:
+        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [table]).fetchone():
+            return []
+        return [value for (value,) in database.execute(f"SELECT {columns} FROM {table} WHERE {condition}")]
+
+
 def _outdated_schema(file: Path) -> str | None:
     """The database's version, if it is old and we made it. Any other may still serve an older MLflow."""
-    with closing(sqlite3.connect(file, _BUSY_SECONDS)) as database:
-        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").fetchone():
-            return None
-        first = database.execute(
-            "SELECT artifact_location FROM experiments WHERE experiment_id = 0"
-        ).fetchone()
-        [version] = database.execute("SELECT version_num FROM alembic_version").fetchone() or [None]
+    first = _query(file, "experiments", "artifact_location", "experiment_id = 0")
     ours = first and Path(local_file_uri_to_path(first[0])).parent.name == artifact_folder(file).name
-    if ours and version not in _schemas():
+    [version] = _query(file, "alembic_version", "version_num") or [""]
+    if ours and version and version not in _schemas():
         raise UserError(
             f"{file} was made by a newer MLflow. Upgrade MLflow; or move the file aside, and "
             "`viac sync NAME` will rebuild it from storage."
@@ -147,15 +150,8 @@ def _locked(folder: Path) -> Iterator[None]:
 
 def _former_artifact_folders(file: Path) -> set[str]:
     """The URI of each folder in which this database kept its artifacts when it was somewhere else."""
-    with closing(sqlite3.connect(file, _BUSY_SECONDS)) as database:
-        if not database.execute("SELECT 1 FROM sqlite_master WHERE name = 'experiments'").fetchone():
-            return set()  # MLflow has yet to make its tables.
-        found = database.execute(
-            "SELECT artifact_location FROM experiments WHERE artifact_location LIKE 'file:%'"
-        )
-        folders = {
-            uri: Path(local_file_uri_to_path(uri)) for uri in (row[0].rpartition("/")[0] for row in found)
-        }
+    found = _query(file, "experiments", "artifact_location", "artifact_location LIKE 'file:%'")
+    folders = {uri: Path(local_file_uri_to_path(uri)) for uri in (each.rpartition("/")[0] for each in found)}
     own = artifact_folder(file)
     return {uri for uri, path in folders.items() if path.name == own.name and path.resolve() != own.resolve()}
 

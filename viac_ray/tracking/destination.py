@@ -9,13 +9,10 @@ from viac_ray.tracking.location import sqlite_file, sqlite_uri, tracking_uri, un
 
 def destination(sweep: SweepFolder, given: str | None = None) -> str:
     """The given URI, or else the last launch's, so that a sweep's curves stay in one place."""
-    if not given:
-        if "***" in (remembered := remembered_uri(sweep) or ""):
-            raise UserError(
-                f"This sweep publishes to {remembered}. Give that, with its secret, as --tracking-uri."
-            )
-        return tracking_uri(sweep.storage, remembered)
-    return tracking_uri(sweep.storage, given)
+    uri = given or remembered_uri(sweep)
+    if not given and "***" in (uri or ""):
+        raise UserError(f"This sweep publishes to {uri}. Give that, with its secret, as --tracking-uri.")
+    return tracking_uri(sweep.storage, uri)
 
 
 def remembered_uri(sweep: SweepFolder) -> str | None:

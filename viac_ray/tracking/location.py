@@ -6,28 +6,15 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-import psutil
-
 from viac_ray.errors import UserError
 from viac_ray.redact import redact
 from viac_ray.runs import digest
 from viac_ray.storage.files import Folder
+from viac_ray.storage.stores.disk import filesystem_type
 
 _SQLITE = "sqlite:///"
 _SCHEMES = ("http", "https", "sqlite", "postgresql", "mysql", "mssql")
-_NETWORK_FILESYSTEMS = (
-    "nfs",
-    "cifs",
-    "smb",
-    "lustre",
-    "gpfs",
-    "beegfs",
-    "ceph",
-    "panfs",
-    "wekafs",
-    "fuse.",
-    "afs",
-)
+_NETWORK_FILESYSTEM = re.compile(r"nfs|cifs|smb|lustre|gpfs|beegfs|ceph|panfs|wekafs|fuse\.|afs")
 
 
 def tracking_uri(storage: Folder, given: str | None = None) -> str:
@@ -98,8 +85,4 @@ def _default_folder(storage: Folder) -> Path:
 
 
 def _on_network(path: Path) -> bool:
-    mounts = [
-        each for each in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(each.mountpoint)
-    ]
-    innermost = max(reversed(mounts), key=lambda each: len(each.mountpoint), default=None)
-    return innermost is not None and innermost.fstype.startswith(_NETWORK_FILESYSTEMS)
+    return bool(_NETWORK_FILESYSTEM.match(filesystem_type(path)))

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -12,8 +12,8 @@ from typing import Any
 
 from mlflow.entities import Metric
 
-from viac_ray.errors import StorageError, one_line
-from viac_ray.redact import redact, without_secrets
+from viac_ray.errors import StorageError
+from viac_ray.redact import redact
 from viac_ray.runs import digest
 from viac_ray.storage.files import Damaged, Folder
 from viac_ray.storage.labels import labels_of
@@ -29,7 +29,7 @@ from viac_ray.tracking.experiment.descriptions import (
 from viac_ray.tracking.experiment.experiment import OWNER, SUPERSEDED, Experiment
 from viac_ray.tracking.experiment.names import COLOUR, Names
 from viac_ray.tracking.experiment.views import save_views
-from viac_ray.tracking.refusal import explain_refusal
+from viac_ray.tracking.refusal import explain
 
 FAILED_UPLOAD_SECONDS = 15.0  # Once failed uploads have taken this long, the rest wait for another pass.
 _NAME, _ORIGIN = "mlflow.runName", "viac.origin"
@@ -142,7 +142,7 @@ class Publisher:
             self.problems[id] = f"run {id} is incomplete, as {damage}"
         except Exception as error:  # Whatever MLflow, its artifact store or the network may raise.
             self.client.get_experiment(self.experiment_id)  # This raises if the trouble is everyone's.
-            self.problems[id] = f"run {id}: {explain_refusal(error, self.experiment.uri) or one_line(error)}"
+            self.problems[id] = f"run {id}: {explain(error, self.experiment.uri)}"
             self._unread.add(id)
         return False
 
@@ -170,8 +170,7 @@ class Publisher:
             sent = rows[-1]["step"] if rows else sent
         # The tags go after the points, so that they never claim what a crash kept from arriving.
         tags = self._changing_tags(standing, mirror) | {"viac.published_step": str(sent)}
-        given = {} if "viac.state" in mirror.tags else without_secrets(run.settings) | {"seed": run.seed}
-        self._tag(mirror, tags, {name: redact(str(value)) for name, value in given.items()})
+        self._tag(mirror, tags, {} if "viac.state" in mirror.tags else run.settings | {"seed": run.seed})
         self._set_status(mirror, (_LIVE | _ENDED).get(state, "KILLED"))
         if commit.origin:
             self.rows[run.id] = sent
@@ -212,9 +211,8 @@ class Publisher:
         tags |= {OWNER: self.experiment.owner, COLOUR: mirror.tags.get(COLOUR) or self._names.colour_of(run)}
         failed = commit.error if _ENDED.get(standing.state) == "FAILED" else None
         name, theirs = self._names.of_run(run, standing.state), mirror.tags
-        if failed or name != theirs.get(
-            "viac.name"
-        ):  # The user may have just edited the name or description.
+        if failed or name != theirs.get("viac.name"):
+            # The user may have just edited the name or description.
             theirs = self.client.get_run(mirror.id).data.tags
             if theirs.get("viac.name") == theirs.get(_NAME):
                 tags[_NAME] = name
@@ -258,7 +256,7 @@ class Publisher:
             self.client.log_artifact(mirror.id, path, "policy")
         self._tag(mirror, {"viac.policy_step": str(standing.commit.step)})
 
-    def _tag(self, mirror: _Mirror, tags: dict[str, str], params: dict[str, str] | None = None) -> None:
+    def _tag(self, mirror: _Mirror, tags: dict[str, str], params: Mapping[str, Any] = {}) -> None:
         if changed := {key: value for key, value in tags.items() if mirror.tags.get(key, "") != value}:
             self.client.label(mirror.id, changed, params)
             mirror.tags |= changed
@@ -272,7 +270,8 @@ class Publisher:
     def _read_mirrors(self, id_condition: str) -> None:
         found: dict[str, list[_Mirror]] = defaultdict(list)
         for each in self.experiment.search(f"tags.`viac.run_id` {id_condition}", deleted_too=True):
-            mirror = _mirror_of(each)
+            info = each.info
+            mirror = _Mirror(info.run_id, info.status, each.data.tags, info.lifecycle_stage != "active")
             mirrors = found[mirror.tags["viac.run_id"]]
             if mirror.origin or not mirror.deleted:  # A deleted run that never started held nothing.
                 mirrors.append(mirror)
@@ -285,8 +284,3 @@ class Publisher:
                     self.client.restore_run(mirror.id)
                     mirror.deleted = False
                     self.restored.append(run.name)
-
-
-def _mirror_of(found: Any) -> _Mirror:
-    info = found.info
-    return _Mirror(info.run_id, info.status, found.data.tags, info.lifecycle_stage != "active")

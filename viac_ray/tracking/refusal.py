@@ -3,6 +3,12 @@
 import re
 from urllib.parse import urlsplit
 
+from viac_ray.errors import one_line
+
+
+def explain(error: Exception, uri: str) -> str:
+    return explain_refusal(error, uri) or one_line(error)
+
 
 def explain_refusal(error: Exception, uri: str) -> str | None:
     """What the user must change, or None if the error may pass by itself."""

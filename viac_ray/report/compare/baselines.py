@@ -74,14 +74,9 @@ def find_baselines(variants: Mapping[Variant, int], wanted: Wanted) -> dict[Vari
     return {variant: other for variant, other in found.items() if other and other != variant}
 
 
-def _value(variant: Variant, name: str) -> object:
-    """The setting's value, or `...` if the variant has no such setting."""
-    return value_of(variant.settings, name) if name in SCOPES else variant.settings.get(name, ...)
-
-
 def _agree(one: Variant, other: Variant, names: set[str]) -> bool:
     """Whether they are equal in each of these settings that both have."""
-    pairs = ((_value(one, name), _value(other, name)) for name in names)
+    pairs = ((value_of(one.settings, name), value_of(other.settings, name)) for name in names)
     return all(a == b or a is ... or b is ... for a, b in pairs)
 
 
@@ -89,7 +84,7 @@ def _matches(variant: Variant, wanted: Wanted) -> bool:
     return all(
         variant.is_called(text)
         if name == "label"
-        else not variant.outside and _reads_as(_value(variant, name), text)
+        else not variant.outside and _reads_as(value_of(variant.settings, name), text)
         for name, text in wanted.items()
     )
 

@@ -11,6 +11,7 @@ from viac_ray.report.compare.variants import Variant
 from viac_ray.storage.results import Curves
 
 RETURN, BIAS, TARGET_GAP = metrics.RETURN_MEAN, metrics.BIAS_MEAN, metrics.TARGET_GAP
+SHORT_NAMES = {RETURN: "return", BIAS: "bias", TARGET_GAP: "target_gap"}
 FINAL_EVALUATIONS = 5
 
 
@@ -40,6 +41,12 @@ def values_at(run: Curves, metric: str, steps: np.ndarray) -> np.ndarray:
     if run.state == "diverged":
         known |= before >= 0
     return np.where(known, values[before], np.nan)
+
+
+def seed_range(groups: Sequence["Group"], dash: str) -> str:
+    """How many seeds the groups have, as `5` or `3-5`."""
+    counts = [len(group.runs) for group in groups]
+    return dash.join(map(str, sorted({min(counts), max(counts)})))
 
 
 @dataclass(frozen=True, eq=False)

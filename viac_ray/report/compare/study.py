@@ -13,9 +13,10 @@ from viac_ray.report.compare.editions import Code, name_editions
 from viac_ray.report.compare.groups import Group, last_evaluation, shared_steps
 from viac_ray.report.compare.outside import Outside
 from viac_ray.report.compare.sources import Sources
-from viac_ray.report.compare.variants import Variant, task_id, task_name, variant_id, variants_by_run
+from viac_ray.report.compare.variants import Variant, task_name, variant_id, variants_by_run
 from viac_ray.report.stats.intervals import Gain, gain
 from viac_ray.runs import Settings, secrets_mark, value_of
+from viac_ray.storage.labels import task_id
 from viac_ray.storage.results import Curves
 
 
@@ -32,10 +33,8 @@ class Task:
 
     @cached_property
     def gains(self) -> dict[Variant, Gain]:
-        pairs = {
-            v: (group, baseline) for v, group in self.groups.items() if (baseline := self.baseline_of(v))
-        }
-        return {v: gain([a.returns], [b.returns], len(pairs)) for v, (a, b) in pairs.items()}
+        pairs = {v: baseline for v in self.groups if (baseline := self.baseline_of(v))}
+        return {v: gain([self.groups[v].returns], [b.returns], len(pairs)) for v, b in pairs.items()}
 
     @property
     def runs(self) -> list[Curves]:
@@ -91,9 +90,7 @@ def plan_study(sources: Sources, baseline: Sequence[str] = (), at_step: int | No
     for run in sorted(runs, key=lambda run: (variants[run.run.id].order, run.run.seed)):
         planned.setdefault(task_names[run.run.id], {}).setdefault(variants[run.run.id], []).append(run)
     _add_outside(planned, sources.outside)
-    every = sorted(
-        {variant: None for groups in planned.values() for variant in groups}, key=lambda v: v.order
-    )
+    every = sorted({variant for groups in planned.values() for variant in groups}, key=lambda v: v.order)
     wanted = read_baseline(baseline, [*every, *variants.values()]) if baseline else {}
     tasks = [
         task

@@ -62,22 +62,12 @@ class Variant:
     def order(self) -> tuple:
         values = [(k, (0, v) if is_number(v) else (1, _text(v))) for k, v in self.shown.items()]
         operator = self.settings["operator"]
-        return (
-            self.outside,
-            self.settings["algorithm"],
-            operator != "none",
-            operator,
-            self.title or "",
-            values,
-        )
+        kind = self.outside, self.settings["algorithm"], operator != "none", operator
+        return kind, self.title or "", values
 
 
 def is_number(value: Any) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def task_id(settings: Settings) -> str:
-    return digest([settings.get(name) for name in TASK_SETTINGS])
 
 
 def task_name(settings: Settings) -> str:

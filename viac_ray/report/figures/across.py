@@ -4,8 +4,6 @@ from textwrap import fill
 
 import numpy as np
 from matplotlib import rcParams
-from matplotlib.artist import Artist
-from matplotlib.lines import Line2D
 
 from viac_ray.report.compare.overall import THRESHOLDS, Overall
 from viac_ray.report.compare.variants import Variant
@@ -25,33 +23,19 @@ def draw_aggregates(overall: Overall, sheet: Sheet, options: Options, suffix: st
     lines = 4 + len(labels) * (0.5 + max(label.count("\n") + 1 for label in labels))
     figure = canvas.StyledFigure(width, lines * rcParams["font.size"] / 50)
     axes = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
+    tick = {"marker": "|", "color": rcParams["text.color"], "ms": 11, "mew": 1.5, "clip_on": False}
     for axis, (x_label, estimates) in zip(axes, columns.items(), strict=True):
         for row, (variant, style) in enumerate(sheet.items()):
             if variant in estimates:
                 value, low, high = estimates[variant]
-                axis.plot(
-                    [low, high],
-                    [row, row],
-                    color=style["color"],
-                    linewidth=7,
-                    alpha=0.55,
-                    solid_capstyle="butt",
-                )
-                axis.plot(
-                    value,
-                    row,
-                    "|",
-                    color=rcParams["text.color"],
-                    markersize=11,
-                    markeredgewidth=1.5,
-                    clip_on=False,
-                )
+                axis.hlines(row, low, high, style["color"], linewidth=7, alpha=0.55)
+                axis.plot(value, row, **tick)
         axis.set_xlabel(fill(x_label, canvas.characters_in(0.62 * width / len(columns), "axes.labelsize")))
     axes[0].set_yticks(range(len(sheet)), labels)
     axes[0].set_ylim(len(sheet) - 0.4, -0.6)
     for axis in axes[1:]:
         axis.set_xlim(0, 1)
-        axis.axvline(0.5, color="#777777", linestyle=":", linewidth=1)
+        axis.axvline(0.5, **canvas.GUIDE)
     note = _footnote(overall)
     if any(label.endswith(canvas.DAGGER) for label in labels):
         note += f"\n{canvas.DIVERGED_NOTE}"
@@ -62,12 +46,11 @@ def draw_aggregates(overall: Overall, sheet: Sheet, options: Options, suffix: st
 def draw_profiles(overall: Overall, sheet: Sheet, options: Options, suffix: str) -> Picture:
     figure, (axis,) = canvas.panels([""], "Score", "Share of runs above the score", options)
     figure.set_figwidth(canvas.chosen_size(options)[0] or 7)
-    entries: dict[str, Artist] = {}
     for variant, style in sheet.items():
         share, low, high = overall.profile(variant)
         axis.fill_between(THRESHOLDS, low, high, color=style["color"], alpha=0.12, linewidth=0)
         axis.plot(THRESHOLDS, share, **style)
-        entries[_label(overall, variant)] = Line2D([], [], **style)
+    entries = {_label(overall, variant): style for variant, style in sheet.items()}
     axis.set(xlim=(0, 1), ylim=(-0.02, 1.02), yticks=np.linspace(0, 1, 5))
     note = canvas.finish(figure, entries, _footnote(overall), options)
     caption = f"{overall.scale} The bands hold at one score at a time."

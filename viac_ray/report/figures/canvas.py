@@ -12,14 +12,14 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from matplotlib import rcParams, rcParamsDefault, rcsetup
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from viac_ray.errors import UserError, nearest, one_line
-from viac_ray.report.compare.groups import Group
+from viac_ray.report.compare.groups import Group, seed_range
 from viac_ray.report.options import Options, Style
 from viac_ray.report.tables.table import DAGGER, NOTHING
 
@@ -49,6 +49,7 @@ BAND_NAMES = {
     "bootstrap": "a 95% bootstrap interval",
 }
 DIVERGED_NOTE = f"{DAGGER}A diverged seed keeps its last value."
+GUIDE: dict = {"color": "#777777", "linestyle": ":", "linewidth": 1}  # A line that marks a step or a level.
 _EMS_PER_CHARACTER = 0.58
 
 
@@ -141,6 +142,7 @@ def panels(
 
 
 def count_steps(axis: Axes) -> None:
+    axis.margins(x=0.01)
     axis.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
@@ -156,13 +158,11 @@ def fit_scale(axis: Axes, lines: Sequence[np.ndarray]) -> None:
 
 
 def with_seeds(label: str, groups: Sequence[Group]) -> str:
-    fewest, most = min(len(group.runs) for group in groups), max(len(group.runs) for group in groups)
-    seeds = f"{fewest}" if fewest == most else f"{fewest}{NOTHING}{most}"
-    return f"{label} (n={seeds}){DAGGER if any(group.diverged for group in groups) else ''}"
+    return f"{label} (n={seed_range(groups, NOTHING)})" + DAGGER * any(group.diverged for group in groups)
 
 
-def finish(figure: StyledFigure, entries: dict[str, Artist], footnote: str, options: Options) -> str:
-    """Adds the legend below the panels, and lays the figure out.
+def finish(figure: StyledFigure, entries: dict[str, dict], footnote: str, options: Options) -> str:
+    """Adds the legend below the panels, and lays the figure out. `entries` has each label's line style.
 
     The footnote lets the figure stand without its page. If `options` leaves it out, it is returned for
     the page's caption.
@@ -175,10 +175,9 @@ def finish(figure: StyledFigure, entries: dict[str, Artist], footnote: str, opti
     note = "\n".join(fill(line, room) for line in footnote.splitlines()) if options.captions else None
     if labels or note:
         most = characters_in(width, "legend.fontsize") // (max(map(len, labels), default=0) + 1)
+        lines = [Line2D([], [], **style) for style in entries.values()]
         for columns in range(max(1, min(len(labels), most)), 0, -1):
-            legend = figure.legend(
-                entries.values(), labels, loc="outside lower center", ncols=columns, title=note
-            )
+            legend = figure.legend(lines, labels, loc="outside lower center", ncols=columns, title=note)
             if columns == 1 or legend.get_window_extent().width < figure.bbox.width:
                 break
             legend.remove()

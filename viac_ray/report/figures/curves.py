@@ -4,9 +4,7 @@ import math
 import re
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 
 from viac_ray.metrics import GRADIENT_STEPS
 from viac_ray.report.compare.groups import BIAS, RETURN, TARGET_GAP, Group, last_evaluation
@@ -30,11 +28,9 @@ def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffi
     """The figure, or None if no run on the sheet logs the metric."""
     by_steps = options.x == "steps"
     shown = [variant for variant in sheet if by_steps or not variant.outside]
+    drawn_on = {task: task.groups | task.only_drawn for task in study.tasks}
     values = {
-        task: {
-            group: group.curves(metric) for group in map((task.groups | task.only_drawn).get, shown) if group
-        }
-        for task in study.tasks
+        task: {own[v]: own[v].curves(metric) for v in shown if v in own} for task, own in drawn_on.items()
     }
     hidden = [
         f"{group.variant.label} on {task.name}"
@@ -55,17 +51,16 @@ def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffi
     for axis, (task, own) in zip(axes, values.items(), strict=True):
         means = [_draw(axis, g, v, sheet[g.variant], window, options) for g, v in own.items()]
         if by_steps and any(group.steps[-1] > task.step for group in own):
-            axis.axvline(task.step, color="#777777", linestyle=":", linewidth=1)
+            axis.axvline(task.step, **canvas.GUIDE)
             marked = True
         if metric != RETURN:
             canvas.fit_scale(axis, means)
-        axis.margins(x=0.01)
         canvas.count_steps(axis)
 
-    entries: dict[str, Artist] = {}
+    entries = {}
     for variant, style in sheet.items():
         if drawn := [group for group in groups if group.variant == variant]:
-            entries[canvas.with_seeds(variant.label, drawn)] = Line2D([], [], **style)
+            entries[canvas.with_seeds(variant.label, drawn)] = style
     note = f"Mean and {canvas.BAND_NAMES[options.band]} over n seeds"
     note += f", as a running mean of {window} evaluations." if window > 1 else "."
     if window > 1 and len(ours) < len(groups):

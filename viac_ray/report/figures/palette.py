@@ -41,6 +41,11 @@ def sheets(study: Study, options: Options) -> list[Sheet]:
     ]
 
 
+def numbered(pages: Sequence[Any]) -> dict[str, Any]:
+    """Each page of a figure, by the suffix of its files. A lone page has none."""
+    return {f"_{index + 1}" if len(pages) > 1 else "": page for index, page in enumerate(pages)}
+
+
 def in_order(tasks: Sequence[Task], options: Options) -> list[Task]:
     """The tasks as panels show them, with those that `order` names first."""
     places = {name: place for place, name in enumerate(options.order)}
@@ -58,10 +63,8 @@ def distinct_styles(count: int) -> list[Style]:
 
 
 def baseline_styles(count: int) -> list[Style]:
-    looks = zip(
-        range(count), cycle(_DASHES), cycle((rcParams["text.color"], "#666666", "#999999")), strict=False
-    )
-    return [{"color": shade, "linestyle": dashes, "zorder": 3} for _, dashes, shade in looks]
+    looks = zip(cycle(_DASHES), cycle((rcParams["text.color"], "#666666", "#999999")))
+    return [{"color": shade, "linestyle": dashes, "zorder": 3} for dashes, shade in islice(looks, count)]
 
 
 def _check_names(variants: Sequence[Variant], study: Study, options: Options) -> None:

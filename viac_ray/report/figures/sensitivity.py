@@ -1,26 +1,23 @@
 """A final value against a numeric setting, one panel for each task: the paper's Figures 2 and 4."""
 
 from collections.abc import Iterator
-from itertools import cycle
+from itertools import cycle, product
 
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from viac_ray.report.compare.groups import BIAS, RETURN
+from viac_ray.report.compare.groups import BIAS, RETURN, SHORT_NAMES
 from viac_ray.report.compare.study import Study, name_of
 from viac_ray.report.compare.variants import Variant, is_number
 from viac_ray.report.figures import canvas
 from viac_ray.report.figures.canvas import Picture
-from viac_ray.report.figures.palette import Style, baseline_styles, distinct_styles
+from viac_ray.report.figures.palette import Style, baseline_styles, distinct_styles, numbered
 from viac_ray.report.options import Options
 from viac_ray.report.stats.intervals import mean_and_band
 
 Ladder = list[Variant]  # These variants differ in one number alone, and are in its order.
 _MOST_LADDERS = 6
-_FINALS = {RETURN: "return", BIAS: "bias"}
 
 
 def draw_sensitivities(study: Study, options: Options) -> Iterator[Picture]:
@@ -28,13 +25,10 @@ def draw_sensitivities(study: Study, options: Options) -> Iterator[Picture]:
     study = study.by_settings
     for name in dict.fromkeys(name for variant in study.variants for name in variant.shown):
         ladders = _ladders(study, name)
-        for page, start in enumerate(range(0, len(ladders), _MOST_LADDERS)):
-            for metric in _FINALS:
-                suffix = f"_{page + 1}" if len(ladders) > _MOST_LADDERS else ""
-                if drawn := _draw(
-                    study, name, ladders[start : start + _MOST_LADDERS], metric, options, suffix
-                ):
-                    yield drawn
+        pages = [ladders[start : start + _MOST_LADDERS] for start in range(0, len(ladders), _MOST_LADDERS)]
+        for (suffix, page), metric in product(numbered(pages).items(), (RETURN, BIAS)):
+            if drawn := _draw(study, name, page, metric, options, suffix):
+                yield drawn
 
 
 def _ladders(study: Study, name: str) -> list[Ladder]:
@@ -67,14 +61,14 @@ def _draw(
     ladder_styles: list[Style] = [style | {"marker": marker, "markersize": 4} for style, marker in looks]
     lines = [(variant.label, [variant], style) for variant, style in level_styles.items()]
     lines += [(each[0].label_without(name), each, s) for each, s in zip(ladders, ladder_styles, strict=True)]
-    entries: dict[str, Artist] = {}
+    entries = {}
     for label, variants, style in lines:
         if groups := [task.groups[v] for task, own in finals.items() for v in variants if v in own]:
             label = name_of(groups, finals, label)
             style["color"] = options.colors.get(label, style["color"])
-            entries[canvas.with_seeds(label, groups)] = Line2D([], [], **style)
+            entries[canvas.with_seeds(label, groups)] = style
 
-    y_label = f"Final {_FINALS[metric]}"
+    y_label = f"Final {SHORT_NAMES[metric]}"
     steps = {task.step for task in finals}
     titles = [task.name + (f" (step {task.step:,})" if len(steps) > 1 else "") for task in finals]
     figure, axes = canvas.panels(titles, name, y_label, options)
@@ -99,7 +93,7 @@ def _draw(
 
     when = f", at step {min(steps):,}" if len(steps) == 1 else ""
     note = canvas.finish(figure, entries, f"Mean and {canvas.BAND_NAMES[band]} over n seeds{when}.", options)
-    stem = f"final_{_FINALS[metric]}_by_{name}{suffix}"
+    stem = f"final_{SHORT_NAMES[metric]}_by_{name}{suffix}"
     caption = "The mean of the last five evaluations that the task's runs share."
     return Picture(stem, f"{y_label} against {name}", caption + note, figure)
 

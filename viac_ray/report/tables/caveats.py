@@ -125,8 +125,7 @@ def _notes_of_runs(study: Study) -> list[str]:
 
 def _outside_notes(study: Study, sources: Sources) -> list[str]:
     notes = []
-    if compared := [t for t in study.tasks if any(variant.outside for variant in t.groups)]:
-        windows = [f"{t.name} over steps {_window(t)}" for t in compared]
+    if windows := [_window(task) for task in study.tasks if any(variant.outside for variant in task.groups)]:
         notes.append(
             f"Results marked {OUTSIDE} were not made here, so their steps and returns may be measured "
             "otherwise. Final values, ours too, use only the evaluations that both sides made: "
@@ -140,7 +139,7 @@ def _outside_notes(study: Study, sources: Sources) -> list[str]:
 
 
 def _window(task: Task) -> str:
-    return f"{next(iter(task.groups.values())).final_steps[0]:,} to {task.step:,}"
+    return f"{task.name} over steps {next(iter(task.groups.values())).final_steps[0]:,} to {task.step:,}"
 
 
 def _held_back(study: Study) -> list[str]:
@@ -153,10 +152,8 @@ def _held_back(study: Study) -> list[str]:
 
 
 def _widened(study: Study) -> list[str]:
-    windows = []
-    for task in study.tasks:
-        if len({run.run.settings["eval_every"] for run in task.runs}) > 1:
-            windows.append(f"{task.name} over steps {_window(task)}")
+    uneven = (task for task in study.tasks if len({run.run.settings["eval_every"] for run in task.runs}) > 1)
+    windows = [_window(task) for task in uneven]
     reason = "Runs differ in `eval_every`, so final values use the few evaluations that all share"
     return [f"{reason}: {_some(windows)}."] if windows else []
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from viac_ray.storage.stores.store import Content, Store
 
 # Network filesystems give these while a server is away, or when another host has just replaced a file.
@@ -85,6 +87,13 @@ class Disk(Store):
 
     def explain(self, error: Exception) -> str:
         return getattr(error, "strerror", None) or str(error)
+
+
+def filesystem_type(path: Path) -> str:
+    """The type of the mount that a path is on, such as `ext4`. Of two at one place, the later counts."""
+    mounts = reversed(psutil.disk_partitions(all=True))
+    above = [each for each in mounts if path.resolve().is_relative_to(each.mountpoint)]
+    return max(above, key=lambda each: len(each.mountpoint)).fstype if above else ""
 
 
 def flush_to_disk(paths: Iterable[Path]) -> None:

@@ -15,9 +15,8 @@ from viac_ray.tracking.location import artifact_folder, is_default, sqlite_file
 
 OWNER = "viac.owner"
 SUPERSEDED = "(superseded) "
-_ITS_STORAGE = (
-    "storage"  # A storage's default database goes wherever the storage goes, so this never changes.
-)
+# A storage's default database goes wherever the storage goes, so its owner never changes.
+_ITS_STORAGE = "storage"
 
 
 class Deleted(Exception):

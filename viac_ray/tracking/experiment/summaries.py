@@ -2,7 +2,6 @@
 
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any, Literal
 
 from mlflow.entities import Metric
 
-from viac_ray.redact import redact, without_secrets
+from viac_ray.redact import redact
 from viac_ray.runs import digest
 from viac_ray.tracking.experiment.experiment import OWNER, Experiment
 
@@ -49,23 +48,18 @@ class Summaries:
         found = list(experiment.search(f"tags.`{_KIND}` != ''"))
         if not all(OWNER in run.data.tags for run in found) and not experiment.is_unshared():
             found = [run for run in found if OWNER in run.data.tags]
-        self._published: dict[str, list[Any]] = defaultdict(list)
-        for run in found:
-            self._published[run.data.tags.get(_SUBJECT)].append(run)
+        self._published = found
 
     def current(self, summary: Summary) -> str | None:
         """The id of the run whose points this summary only adds to, if there is one."""
-        runs = self._published.get(summary.subject, [])
-        fitting = (run for run in runs if run.data.tags.get(_CONTENT) == summary.content(_last_steps(run)))
-        return next((run.info.run_id for run in fitting), None)
+        kept = self._extended_by(summary)
+        return kept and kept.info.run_id
 
     def keep_only(self, summaries: list[Summary]) -> None:
         """Marks all others as out of date. Their names leave out what runs share, so they could mislead."""
         wanted = {each.subject for each in summaries}
-        for run in (
-            run for subject, runs in self._published.items() if subject not in wanted for run in runs
-        ):
-            if run.data.tags[_KIND] != _EARLIER:
+        for run in self._published:
+            if run.data.tags.get(_SUBJECT) not in wanted and run.data.tags[_KIND] != _EARLIER:
                 mark = "out of date" if run.data.tags[_KIND] == "report" else "earlier launch"
                 tags = {_KIND: _EARLIER, _CONTENT: "", _NAME: f"({mark}) {run.info.run_name}"[:250]}
                 self._client.label(run.info.run_id, tags)
@@ -73,13 +67,11 @@ class Summaries:
 
     def publish(self, summary: Summary) -> str:
         """Returns its run's id. MLflow cannot delete a point, so a changed one means a whole new run."""
-        id, kept = self.current(summary), None
-        for run in self._published.get(summary.subject, []):
-            if run.info.run_id == id:
-                kept = run
-            else:
+        kept = self._extended_by(summary)
+        for run in self._about(summary):
+            if run is not kept:
                 self._client.delete_run(run.info.run_id)
-        id, sent = id or self._create(summary), _last_steps(kept) if kept else {}
+        id, sent = (kept.info.run_id, _last_steps(kept)) if kept else (self._create(summary), {})
         now = time.time_ns() // 10**6
         points = [
             Metric(key, value, now, step)
@@ -92,9 +84,15 @@ class Summaries:
         tags = {**summary.tags, _KIND: summary.kind, _CONTENT: summary.content()}
         tags[_NAME] = redact(summary.name)[:250]
         if not kept or not tags.items() <= kept.data.tags.items():
-            params = {name: redact(str(value)) for name, value in without_secrets(summary.params).items()}
-            self._client.label(id, tags, None if kept else params)
+            self._client.label(id, tags, {} if kept else summary.params)
         return id
+
+    def _about(self, summary: Summary) -> list[Any]:
+        return [run for run in self._published if run.data.tags.get(_SUBJECT) == summary.subject]
+
+    def _extended_by(self, summary: Summary) -> Any:
+        runs = self._about(summary)
+        return next((r for r in runs if r.data.tags.get(_CONTENT) == summary.content(_last_steps(r))), None)
 
     def _create(self, summary: Summary) -> str:
         with tempfile.TemporaryDirectory() as scratch:
