@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -7,10 +8,12 @@ from command import viac
 from stored import row, snapshot, store_launch, store_progress
 from sweeps import User
 
-from viac_ray import load_results
+from viac_ray import Sweep, load_results
 from viac_ray.errors import UserError
 from viac_ray.redact import redact
+from viac_ray.runs import digest
 from viac_ray.storage import export
+from viac_ray.storage.labels import LABELS
 from viac_ray.storage.logs import LogReader, LogWriter
 from viac_ray.storage.run_writer import RunWriter
 from viac_ray.sweep.spec.grid import expand
@@ -58,6 +61,34 @@ def test_an_export_in_batches_is_the_table_that_load_results_gives(mixed, tmp_pa
         assert export.export_results(mixed, tmp_path / name).points == 12
     assert (tmp_path / "out.csv").read_text() == (tmp_path / "whole.csv").read_text()
     pd.testing.assert_frame_equal(load_results("s", tmp_path), pd.read_parquet(tmp_path / "out.parquet"))
+
+
+def test_a_label_column_comes_after_the_settings_only_if_a_run_has_one(mixed, tmp_path):
+    assert "label" not in load_results("s", tmp_path)
+    launch = mixed.last_launch()
+    labels = {digest(launch.runs[2].settings): "Ours"}
+    mixed.save_launch(2, replace(launch, options=launch.options | {LABELS: labels}))
+    export.export_results(mixed, tmp_path / "out.parquet")
+    pd.testing.assert_frame_equal(
+        table := load_results("s", tmp_path), pd.read_parquet(tmp_path / "out.parquet")
+    )
+    assert list(table.columns[-5:]) == ["label", "seed", "step", "metric", "value"]
+    assert (table.label == "Ours").tolist() == [False] * 8 + [True] * 4
+
+
+def test_deleting_a_sweep_spares_the_users_files_in_folders_that_it_shares(mixed, tmp_path):
+    theirs = ["runs/a/model.pt", "runs/0123456789ab/state/1.pt", "code/train.py", "logs/1.log", "stop/1.json"]
+    ours = [
+        "code/a.b-0123456789abcdef.py",
+        "code/file-0123456789abcdef",
+        "launches/00000009.json.0123abcd.tmp",
+    ]
+    for name in theirs + ours:
+        mixed.folder.write(name, b"")
+    LogWriter(mixed.run(mixed.runs()[0]).folder, 1).append("Failed.")
+    assert Sweep.open("s", storage=tmp_path).delete() == ["code", "logs", "runs", "stop"]
+    left = {str(path.relative_to(tmp_path / "s")) for path in tmp_path.rglob("*") if path.is_file()}
+    assert left == set(theirs)
 
 
 def test_a_sweep_with_no_points_exports_its_columns(tmp_path):

@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from stored import store_launch, store_progress
 from sweeps import in_mlflow
 
+from viac_ray.errors import UserError
 from viac_ray.report import publishing_process
 from viac_ray.storage.files import Folder
 from viac_ray.storage.labels import LABELS
@@ -106,6 +107,15 @@ def test_what_was_deleted_in_mlflow_is_reported_and_sync_restores_it(sweep, uri,
         Publisher(sweep, uri)
     assert "Restored the experiment s" in viac(*sync)
     assert in_mlflow(uri)[1] == expected_points(19)
+
+
+def test_one_runs_trouble_does_not_hold_back_the_report(sweep, uri, tmp_path, monkeypatch):
+    reported = []
+    monkeypatch.setattr(publishing_process, "publish_report", lambda *_: reported.append(True))
+    shutil.rmtree(tmp_path / f"s/runs/{RUNS[1].id}/rows")
+    with pytest.raises(UserError, match="Published all else"):
+        publishing_process.catch_up(sweep, uri, print)
+    assert reported
 
 
 def test_sync_publishes_to_another_server_and_status_shows_the_lag(sweep, uri, tmp_path, empty_database):

@@ -27,6 +27,18 @@ SECONDS = 90
 SECONDS_PER_RUN = 0.25
 
 
+def catch_up(sweep: SweepFolder, uri: str, say: Callable[[str], None], *, restore: bool = True) -> None:
+    """Gives MLflow the runs and then the summaries, which one run's trouble does not hold back."""
+    from viac_ray.tracking.syncing import Incomplete, sync
+
+    try:
+        if sync(sweep, uri, say, restore=restore):
+            publish_report(sweep, uri, say)
+    except Incomplete:
+        publish_report(sweep, uri, say)
+        raise
+
+
 def publish_report(sweep: SweepFolder, tracking_uri: str, say: Callable[[str], None]) -> None:
     """Adds the summaries, unless the launch's publisher has just done so. It tells `say` of any trouble."""
     try:

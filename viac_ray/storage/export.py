@@ -11,6 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from viac_ray.errors import UserError
+from viac_ray.storage.labels import labels_of
 from viac_ray.storage.results import Curves, describe_runs, long_table, stream_curves
 from viac_ray.storage.run_folder import State
 from viac_ray.storage.stores.disk import flush_to_disk
@@ -35,7 +36,8 @@ def export_results(sweep: SweepFolder, out: Path, *, all_runs: bool = False) -> 
         raise UserError(f"`--out` is {out}, but must end in .csv or .parquet.")
     runs = sweep.runs(all_runs)
     exported = Exported(0, Counter(), bool(set(sweep.run_ids()) - {run.id for run in runs}))
-    described = describe_runs(runs)  # All runs decide a column's type, so that the batches agree on it.
+    # All runs decide a column's type, so that the batches agree on it.
+    described = describe_runs(runs, labels_of(sweep.last_launch(), runs))
 
     def convert(batch: list[Curves]) -> pa.Table:
         table = long_table(batch, described.iloc[exported.states.total() :][: len(batch)])

@@ -4,12 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from viac_ray.redact import redact, without_secrets
-from viac_ray.runs import Run, Settings, digest, secrets_mark, short_groups, value_of
+from viac_ray.runs import FREE_FORM, Run, Settings, digest, secrets_mark, short_groups, value_of
+from viac_ray.settings import TASK_SETTINGS as TASK_SETTINGS
 from viac_ray.storage.sweep_folder import Launch
 
 LABELS = "labels"  # This option maps the digest of a run's settings to its label.
-# These change what a return means, so runs that differ in them are never compared.
-TASK_SETTINGS = ("env", "env_config", "max_episode_steps")
 
 
 def labels_of(launch: Launch, runs: Iterable[Run] | None = None) -> dict[str, str]:
@@ -21,6 +20,7 @@ def labels_of(launch: Launch, runs: Iterable[Run] | None = None) -> dict[str, st
 
 
 def task_id(settings: Settings) -> str:
+    """Runs that differ in this are never compared, since their returns mean different things."""
     return digest([settings.get(name) for name in TASK_SETTINGS])
 
 
@@ -37,7 +37,7 @@ def labelled_groups(runs: Sequence[Run], labels: Mapping[str, str]) -> dict[str,
     tasks_vary_in = _differences([run.settings for run in runs if labels]) & set(TASK_SETTINGS[1:])
     varied = varied_under(settings, labels)
     for id, label in labels.items():
-        mark = secrets_mark(settings[id]) if "env_config" in tasks_vary_in else ""
+        mark = secrets_mark(settings[id]) if tasks_vary_in & set(FREE_FORM) else ""
         task, method = _words(settings[id], tasks_vary_in), _words(settings[id], varied[label])
         names[id] = " ".join(filter(None, [settings[id]["env"], *task, mark, label, *method]))
     return names

@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, compress
 from typing import Any
@@ -15,6 +15,7 @@ from viac_ray.errors import UserError
 from viac_ray.redact import without_secrets
 from viac_ray.runs import SCOPES, Run, Settings, value_of
 from viac_ray.storage.files import Damaged
+from viac_ray.storage.labels import labels_of
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, State
 from viac_ray.storage.sweep_folder import PARALLEL_REQUESTS, SweepFolder, state_of
@@ -84,14 +85,15 @@ def stream_curves(sweep: SweepFolder, runs: list[Run]) -> Iterator[Curves]:
         yield from sweep.map(read, runs[start : start + PARALLEL_REQUESTS])
 
 
-def describe_runs(runs: list[Run]) -> pd.DataFrame:
-    """One line for each run: `run`, its settings without their secrets, and `seed`."""
+def describe_runs(runs: list[Run], labels: Mapping[str, str]) -> pd.DataFrame:
+    """One line for each run: `run`, its settings without secrets, `label` if any has one, and `seed`."""
     shown = [without_secrets(run.settings) for run in runs]
     given = {name for settings in shown for name in settings}
     names = [name for name in SCOPES if name in given]
     names[3:3] = sorted(given - set(names))
     table = {"run": _column([run.id for run in runs])}
     table |= {name: _column([_cell(settings, name) for settings in shown]) for name in names}
+    table |= {"label": _column([labels.get(run.id) for run in runs])} if labels else {}
     return pd.DataFrame(table | {"seed": np.array([run.seed for run in runs], dtype=np.int64)})
 
 
@@ -136,7 +138,7 @@ def results_of(sweep: SweepFolder, metrics: str | Iterable[str] | None, all_runs
             f"`viac status {name}` names them.",
             stacklevel=3,
         )
-    return long_table(curves, describe_runs(runs))
+    return long_table(curves, describe_runs(runs, labels_of(sweep.last_launch(), runs)))
 
 
 def _only(metrics: str | Iterable[str], curves: Iterable[Curves]) -> Iterator[Curves]:

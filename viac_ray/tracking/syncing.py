@@ -16,6 +16,10 @@ from viac_ray.words import plural
 _CURRENT = "mlflow.viac.current_to_launch"
 
 
+class Incomplete(UserError):
+    """MLflow has all but some runs."""
+
+
 def sync(sweep: SweepFolder, uri: str, say: Callable[[str], None], *, restore: bool = True) -> bool:
     """Returns False if another process is publishing the sweep, and will catch up by itself."""
     try:
@@ -32,10 +36,9 @@ def sync(sweep: SweepFolder, uri: str, say: Callable[[str], None], *, restore: b
         say(f"{held} That process is catching up.")
         return False
     if problem:
-        others = (
-            f" {plural(more, 'other run')} had trouble too." if (more := len(publisher.problems) - 1) else ""
-        )
-        raise UserError(redact(f"Published all else, but {problem}.{others}"))
+        more = len(publisher.problems) - 1
+        others = f" {plural(more, 'other run')} had trouble too." if more else ""
+        raise Incomplete(redact(f"Published all else, but {problem}.{others}"))
     say(redact(f"{uri} has all of {plural(len(publisher.rows), 'run')}."))
     return True
 

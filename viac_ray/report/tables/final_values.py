@@ -63,9 +63,7 @@ def finals_by_run(sweep: SweepFolder, at_step: int | None) -> pd.DataFrame:
         for group in task.groups.values()
         for run, final, bias in zip(group.runs, group.returns, group.final(BIAS), strict=True)
     }
-    table = Results(describe_runs([each.run for each in sources.runs]))
-    if sources.labels:
-        table["label"] = [sources.labels.get(each.run.id) for each in sources.runs]
+    table = Results(describe_runs([each.run for each in sources.runs], sources.labels))
     table["state"] = [each.state for each in sources.runs]
     table[["step", "return", "bias"]] = [finals.get(each.run.id, (math.nan,) * 3) for each in sources.runs]
     return table.astype({"step": "Int64"})
