@@ -19,6 +19,7 @@ CASES = {
     "TD7": {"env": "cheetah-run", "algorithm": "td7", "update_every": 1, "steps": 3000},
     "best of 64": {"env": "hopper-hop", "operator": "best_of_n", "steps": 2000},
     "small networks": {"env": "Pendulum-v1", "steps": 50_000} | SMALL,
+    "small SAC": {"env": "finger-spin", "algorithm": "sac", "steps": 25_000} | SMALL,
 }
 WARM_STEPS = 20
 

@@ -21,13 +21,13 @@ from viac_ray.sweep.plan.effort import flops_per_step, logged_pace, passes_per_u
 from viac_ray.sweep.plan.packing import Placement, Share
 from viac_ray.sweep.plan.plan import Plan
 
-STARTUP_SECONDS = 14
+STARTUP_SECONDS = 10
 _MEASURING_SECONDS = 0.3  # Timing environments, and reading earlier runs, each stop after this long.
 _USUAL_ENV_SECONDS = 2e-4
-# These were fitted to training on one core. Overheads are counted in calls of a trivial NumPy function.
-_SHARE_OF_PEAK = 0.8
-_CALLS_PER_ACTION = 800
-_CALLS_PER_UPDATE = 1000  # This grows with the root of the passes, since many of those share their calls.
+# These were fitted to training on every core. Overheads are counted in calls of a trivial NumPy function.
+_SHARE_OF_PEAK = 0.7
+_CALLS_PER_ACTION = 300
+_CALLS_PER_UPDATE = 500  # This grows with the root of the passes, since many of those share their calls.
 _EAGER = 3  # A user's operator is not recorded, and has this many times the overhead.
 # These are for an H100, and come from counting kernels and bytes. They have not been measured.
 _GPU_FLOPS = 15e12
