@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from viac_ray.errors import UserError
 from viac_ray.report.options import Band, Options, Style, XAxis, read_step, several
 from viac_ray.runs import Run
 from viac_ray.storage.sweep_folder import Launch, SweepFolder, open_storage
@@ -202,6 +203,22 @@ class Sweep:
 
         return finals_by_run(self._shown, read_step(at_step))
 
+    def search(self) -> "pd.DataFrame":
+        """A search's ranking so far: a row for each candidate of each race, the best first, and its settings.
+
+        `score` is the mean over seeds at `step`, where the candidate was last ranked. A winner has its `gain`
+        over the baseline on fresh seeds, with the interval from `low` to `high`.
+        """
+        import pandas as pd
+
+        from viac_ray.search.summary import ranking
+
+        if not (races := self._shown.last_launch().races()):
+            raise UserError(f"The sweep {self.name} is no search. Add `search: {{}}` to race its settings.")
+        rows = [row for race in races for row in ranking(race)]
+        settings = pd.DataFrame([row.pop("settings") for row in rows])
+        return pd.DataFrame(rows).join(settings, rsuffix="_setting")
+
     def export(self, out: Location, *, all_runs: bool = False) -> "Exported":
         """Writes `results()` to a .csv or .parquet file, in little memory whatever its size."""
         from viac_ray.storage.export import export_results
@@ -274,6 +291,8 @@ class Sweep:
             self.plan(address="local", same_code=True)  # Only a plan knows which runs a revision renews.
         stored = next(iter(self._folder.launches()), self._asked)
         own = self._planned or self._asked
-        return SweepFolder(
-            self._folder.storage, self.name, replace(stored, runs=own.runs, options=own.options)
+        same = own.search == stored.search and own.decided({}).runs == stored.decided({}).runs
+        shown = replace(stored, runs=own.runs, options=own.options).decided(
+            (stored if same else own).decisions
         )
+        return SweepFolder(self._folder.storage, self.name, shown)

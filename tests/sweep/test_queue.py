@@ -72,7 +72,8 @@ def test_every_run_is_packed_once_with_its_like_and_no_gpu_idles(gpus, seeds, en
 def queue_of(tmp_path):
     def make(seeds, node):
         sweep = store_launch(tmp_path, expand({"env": "toys:Reach-v0", "seeds": seeds}))
-        return sweep, Queue(make_plan(sweep, sweep.last_launch()), 1, lambda: [node], lambda *_: None)
+        plan = make_plan(sweep, sweep.last_launch())
+        return sweep, Queue(plan, plan.waiting, 1, lambda: [node], lambda *_: [])
 
     return make
 
@@ -133,7 +134,8 @@ def test_runs_checkpointed_before_and_after_a_row_or_not_at_all_do_not_share_a_p
     sweep = store_launch(tmp_path, runs)
     for run, last_row_step in zip(runs, (-1, 0, 0), strict=False):
         RunWriter(sweep.run(run)).record(snapshot=replace(snapshot(0), last_row_step=last_row_step))
-    queue = Queue(make_plan(sweep, sweep.last_launch()), 1, lambda: [H100], lambda *_: None)
+    plan = make_plan(sweep, sweep.last_launch())
+    queue = Queue(plan, plan.waiting, 1, lambda: [H100], lambda *_: [])
     assert [[member.run.seed for member in pack.members] for pack in iter(queue.take, None)] == [
         [0],
         [1, 2],

@@ -16,7 +16,7 @@ from viac_ray.storage.files import Folder
 from viac_ray.storage.labels import LABELS
 from viac_ray.storage.logs import LogWriter
 from viac_ray.storage.sweep_folder import Launch
-from viac_ray.sweep.spec.grid import expand, runs_and_labels
+from viac_ray.sweep.spec.grid import expand, grid_of
 from viac_ray.tracking import location
 from viac_ray.tracking.background import BackgroundPublisher
 from viac_ray.tracking.experiment.descriptions import DESCRIPTION
@@ -229,7 +229,7 @@ def test_a_traceback_goes_when_its_run_recovers_and_the_users_own_words_stay(swe
     ],
 )
 def test_a_name_starts_with_what_varies(given, names):
-    runs, labels = runs_and_labels({"env": "toy"} | given)
+    runs, labels, _ = grid_of({"env": "toy"} | given)
     named = Names(Launch(runs, {LABELS: labels}), runs)
     assert [named.of_run(run, "finished") for run in runs] == names
     assert named.of_run(runs[0], "cut") == f"(cut) {names[0]}"

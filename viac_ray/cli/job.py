@@ -36,7 +36,7 @@ def job() -> None:
         )
         if ended:
             publish_report(sweep, destination(sweep, uri), terminal.say)
-        raise typer.Exit(exit_code({each.state for each in sweep.standings(launch.runs)}))
+        raise typer.Exit(exit_code(sweep.states(launch)))
 
 
 if __name__ == "__main__":

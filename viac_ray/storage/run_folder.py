@@ -12,8 +12,9 @@ from viac_ray.redact import without_secrets
 from viac_ray.runs import Run
 from viac_ray.storage.files import FORMAT, Damaged, Folder
 
-State = Literal["pending", "running", "finished", "stopped", "failed", "diverged"]
-SETTLED = frozenset({"finished", "diverged"})  # A launch trains the runs in any other state.
+State = Literal["pending", "running", "finished", "cut", "stopped", "failed", "diverged"]
+COMPLETE = frozenset({"finished", "cut"})  # Such a run has done all that was asked of it.
+SETTLED = COMPLETE | {"diverged"}  # A launch trains the runs in any other state.
 ENDED = SETTLED | {"failed"}  # Within one launch, a run in such a state is not tried again.
 Arrays = dict[str, np.ndarray]
 POLICY_PREFIX = "agent.policy."
@@ -67,10 +68,23 @@ class Commit:
     notes: list[str] = field(default_factory=list)
     # The hash of each of the user's files that the environment read, or None for one that it wrote.
     files: dict[str, str | None] = field(default_factory=dict)
+    taken_from: str = ""  # It names the sweep that the run was taken over from, until the run trains here.
 
     @property
     def step(self) -> int:
-        return self.checkpoints[0]["step"] if self.checkpoints else 0
+        """That of its checkpoint. A run that was taken over as a curve alone has finished without one."""
+        if self.checkpoints:
+            return self.checkpoints[0]["step"]
+        return (self.finished_at or 0) if self.taken_from else 0
+
+    @property
+    def has_replay(self) -> bool:
+        return bool(self.checkpoints and self.checkpoints[0]["replay"])
+
+    @property
+    def must_start_over(self) -> bool:
+        """Whether it was taken over without the replay that it would need in order to go further."""
+        return bool(self.taken_from) and not self.has_replay
 
     @property
     def next_attempt(self) -> int:
@@ -90,7 +104,7 @@ class Commit:
     @property
     def position(self) -> tuple[int, ...]:
         """Where in its loop the run is checkpointed. Only runs that agree can go on in one pack."""
-        if not self.checkpoints:
+        if not self.checkpoints or self.must_start_over:
             return START
         return self.step, self.checkpoints[0]["updates"], self.checkpoints[0]["last_row_step"]
 
@@ -115,12 +129,15 @@ class RunFolder:
             for _, record in self.commits.newest_records():
                 commit = Commit(**record)
                 try:
-                    return commit, [row for file in commit.row_files for row in json.loads(self.read(file))]
+                    return commit, self.rows(commit)
                 except Damaged as error:
                     damage = str(error)
             if self.commits.numbers() == numbers:  # Else a writer replaced the files under us.
                 raise Damaged(self.advise(damage))
         return Commit(), []
+
+    def rows(self, commit: Commit) -> list[Row]:
+        return [row for file in commit.row_files for row in json.loads(self.read(file))]
 
     def advise(self, damage: object) -> str:
         return f"{damage}, with no whole copy. Restore it, or delete {self.folder} to start this run over."

@@ -71,16 +71,8 @@ class RunWriter:
         open_rows = self._open_rows
         if rows:
             sealed = commit.row_files[:-1] if open_rows else commit.row_files
-            unsealed = [*open_rows, *rows]
-            chunks = [unsealed[i : i + ROWS_PER_FILE] for i in range(0, len(unsealed), ROWS_PER_FILE)]
-            files = [self._put(f"rows/{stem}-{i}.json", json.dumps(c).encode()) for i, c in enumerate(chunks)]
-            open_rows = chunks[-1] if len(chunks[-1]) < ROWS_PER_FILE else []
-            commit = replace(
-                commit,
-                row_files=sealed + files,
-                last_row_step=rows[-1]["step"],
-                latest_return=rows[-1]["metrics"].get(RETURN_MEAN),
-            )
+            commit = self._with_rows(commit, stem, sealed, [*open_rows, *rows])
+            open_rows = _unsealed([*open_rows, *rows])
         if snapshot:
             checkpoint = self._checkpoint(stem, snapshot, commit.checkpoints[:1], commit.state)
             commit = replace(commit, checkpoints=[checkpoint, *commit.checkpoints[:1]])
@@ -98,9 +90,9 @@ class RunWriter:
                 if older and len(older[0] - last) > LOOSE_FILES:
                     self.record(snapshot=snapshot)
 
-    def adopt(self, source: RunFolder) -> None:
-        """Replaces this run by a copy of `source`. If that is Damaged, nothing here changes."""
-        theirs, rows = source.history()
+    def adopt(self, source: RunFolder, theirs: Commit) -> None:
+        """Replaces this run by a copy of what `theirs` names in `source`, unless that is Damaged."""
+        rows = [row for row in source.rows(theirs) if row["step"] <= theirs.last_row_step]
         stem, ours = self._stem(theirs), self.run.history()[1]
         lists = [source.segments(each) for each in theirs.checkpoints]
         by_file: dict[str, dict[int, Segment]] = defaultdict(dict)
@@ -117,15 +109,19 @@ class RunWriter:
             copied = [copies[segment["name"], segment["start"]] for segment in each]
             listing = checkpoint["replay"] and self._put_list(f"{stem}-{index}", copied)
             checkpoints.append({**checkpoint, "state": state, "replay": listing})
-        row_files = [
-            self._put(f"rows/{stem}-{i}.json", source.read(f)) for i, f in enumerate(theirs.row_files)
-        ]
         # Two copies of a folder that went on apart are two trainings, which MLflow must not splice together.
         forked = theirs.origin == self.commit.origin and json.dumps(rows[: len(ours)]) != json.dumps(ours)
         origin = secrets.token_hex(6) if forked else theirs.origin
-        commit = replace(theirs, origin=origin, launch=0, checkpoints=checkpoints, row_files=row_files)
+        commit = replace(theirs, origin=origin, launch=0, checkpoints=checkpoints)
+        commit = self._with_rows(commit, stem, [], rows) if rows else commit
         for _ in range(2):  # The record that is kept in reserve must name no deleted file.
             self._commit(commit, _unsealed(rows))
+
+    def _with_rows(self, commit: Commit, stem: str, sealed: list[File], rows: list[Row]) -> Commit:
+        chunks = [rows[i : i + ROWS_PER_FILE] for i in range(0, len(rows), ROWS_PER_FILE)]
+        files = [self._put(f"rows/{stem}-{i}.json", json.dumps(c).encode()) for i, c in enumerate(chunks)]
+        latest = rows[-1]["metrics"].get(RETURN_MEAN)
+        return replace(commit, row_files=sealed + files, last_row_step=rows[-1]["step"], latest_return=latest)
 
     def _stem(self, commit: Commit) -> str:
         return f"{commit.attempt:04d}-{self.number + 1:08d}-{self._tag}"

@@ -2,15 +2,17 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 from viac_ray.errors import UserError, nearest
 from viac_ray.metrics import RETURN_MEAN
 from viac_ray.redact import redact, without_secrets
 from viac_ray.runs import Run, short_groups
+from viac_ray.search.races import SEARCH, CutRun, Race, races_of
 from viac_ray.storage.files import Damaged, Folder, Item, numbered
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, RunFolder, State
@@ -22,7 +24,7 @@ PARALLEL_REQUESTS = 32
 
 @dataclass(frozen=True)
 class Launch:
-    """A sweep as asked for, with overrides and defaults applied."""
+    """A sweep as asked for, with overrides and defaults applied. A search's runs follow its decisions."""
 
     runs: list[Run]
     options: dict[str, Any]  # A dump of SweepSettings.
@@ -30,6 +32,31 @@ class Launch:
     # For each `revision/reference` ever launched here, the hash of each module behind it.
     code: dict[str, dict[str, str | None]] = field(default_factory=dict)
     tracking_uri: str | None = None  # Without its secrets; None for the default.
+    decisions: dict[str, Any] = field(default_factory=dict)  # A record of each race's, by the race's key.
+
+    @property
+    def search(self) -> dict[str, Any]:
+        """It is empty for a plain sweep."""
+        return self.options.get(SEARCH) or {}
+
+    def races(self) -> list[Race]:
+        return races_of(self.runs, self.search, self.decisions) if self.search else []
+
+    def decided(self, decisions: dict[str, Any]) -> "Launch":
+        """The launch with these decisions in place of its own, and with the runs that follow from them."""
+        races = replace(self, decisions=decisions).races()
+        runs = [run for race in races for run in race.runs] if races else self.runs
+        return replace(self, runs=runs, decisions=decisions)
+
+    def states(self, by_id: Mapping[str, State]) -> set[State]:
+        """The runs' states, corrected for races that have more to do than their runs show."""
+        states = dict(by_id)
+        for race in self.races():
+            if race.decisions.held_up_by:
+                states |= {run.id: "failed" for run in race.runs}
+            elif not race.decisions.done:
+                states[race.key] = "stopped"
+        return set(states.values())
 
     def record(self) -> dict[str, Any]:
         runs = [{"settings": run.settings, "seed": run.seed, "steps": run.steps} for run in self.runs]
@@ -37,7 +64,8 @@ class Launch:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Launch":
-        return replace(cls(**record), runs=[Run(**run) for run in record["runs"]])
+        launch = replace(cls(**record), runs=[Run(**run) for run in record["runs"]])
+        return launch.decided(launch.decisions)
 
 
 @dataclass(frozen=True)
@@ -56,6 +84,7 @@ class Standing:
             "step": commit.step,
             "steps": run.steps,
             "attempts": commit.attempt,
+            "taken_from": commit.taken_from or None,
             "error": commit.error and redact(commit.error),
             "seed": run.seed,
             "settings": without_secrets(run.settings),
@@ -118,8 +147,22 @@ class SweepFolder:
 
     def launches(self) -> Iterable[Launch]:
         """Newest first."""
-        for _, record in self._launches.newest_records():
+        for number, record in self._launches.newest_records():
+            for _, later in islice(
+                self._decisions(number).newest_records(), bool(record["options"].get(SEARCH))
+            ):
+                record["decisions"] = later
             yield Launch.from_record(record)
+
+    def save_decisions(self, number: int, decisions: dict[str, Any]) -> None:
+        """Each is a new record, since another host may read a file that is rewritten only in part."""
+        folder = self._decisions(number)
+        older = folder.numbers()
+        folder.write_record(numbered(max(older, default=0) + 1), decisions)
+        folder.delete(*map(numbered, older[:-1]))
+
+    def _decisions(self, launch: int) -> Folder:
+        return self.folder / f"decisions/{launch:08d}"
 
     def runs(self, all_runs: bool = False) -> list[Run]:
         return self.all_runs() if all_runs else self.last_launch().runs
@@ -165,6 +208,9 @@ class SweepFolder:
         live_launch = holder.number if holder else None
         return [Standing(r, c, state_of(r, c, live_launch)) for r, c in zip(runs, commits, strict=True)]
 
+    def states(self, launch: Launch) -> set[State]:
+        return launch.states({each.run.id: each.state for each in self.standings(launch.runs)})
+
     def map(self, access: Callable[[Item], T], items: Iterable[Item]) -> list[T]:
         """Reads or writes many runs. On S3, latency dominates, so requests overlap."""
         if self.folder.is_local:
@@ -202,7 +248,7 @@ class SweepFolder:
 def state_of(run: Run, commit: Commit, live_launch: int | None) -> State:
     """The stored state, corrected for today's budget and for a launch that has died."""
     if commit.has_finished(run.steps or 0):
-        return "finished"
+        return "cut" if isinstance(run, CutRun) else "finished"
     if commit.state == "diverged" or (commit.launch == live_launch and commit.state != "finished"):
         return commit.state
     if live_launch is not None or commit.attempt == 0:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from viac_ray.errors import UserError
 from viac_ray.provenance.user_code import Fingerprint, env_keys, lists_modules, references
 from viac_ray.runs import Run
+from viac_ray.search.races import SEARCH
 from viac_ray.storage.files import Damaged, Folder
 from viac_ray.storage.labels import LABELS
 from viac_ray.storage.lease import Lease, check_held, live_holder
@@ -56,7 +57,9 @@ def merge_sweep(
         runs = [*own.runs, *(run for run in offered.runs if run.id not in known)]
         if labels := offered.options.get(LABELS, {}) | own.options.get(LABELS, {}):
             own = replace(own, options=own.options | {LABELS: labels})
-        sweep.save_launch(number, replace(own, runs=runs, code=code))
+        # A search decides again at its next launch, from all the runs.
+        sweep.save_launch(number, replace(own, runs=runs, code=code, decisions={}))
+        own = replace(own, options=own.options | {SEARCH: None})
         every = sorted([*sweep.all_runs(), *source.all_runs()], key=lambda run: run.steps or 0)
         sweep.save_launch(MERGED_LAUNCH, replace(own, runs=[*{r.id: r for r in every}.values()], code=code))
 
@@ -64,9 +67,9 @@ def merge_sweep(
             check_held(sweep.lease, number)
             try:
                 writer, offer = RunWriter(sweep.run(run)), source.run(run)
-                if further := _progress(offer.history()[0]) > _progress(writer.commit):
+                if further := _progress(commit := offer.history()[0]) > _progress(writer.commit):
                     _copy_files(offer.folder / "logs", writer.run.folder / "logs")
-                    writer.adopt(offer)
+                    writer.adopt(offer, commit)
             except Damaged as damage:
                 return damage
             return further
@@ -88,9 +91,8 @@ def _with_commits(sweep: SweepFolder) -> list[tuple[Run, Commit]]:
 
 def _progress(commit: Commit) -> tuple[object, ...]:
     """Of two copies at one step, a settled one is further, and then one that can still be extended."""
-    has_replay = any(each["replay"] for each in commit.checkpoints)
     reached = max(commit.step, commit.last_row_step)
-    return reached, commit.position, commit.state in SETTLED, has_replay, commit.attempt > 0
+    return reached, commit.position, commit.state in SETTLED, commit.has_replay, commit.attempt > 0
 
 
 def _code_behind(runs: Iterable[tuple[Run, Commit]], launch: Launch) -> Code:

@@ -88,6 +88,8 @@ def _plan_or_run(
     sweep: "Sweep", dry_run: bool, json: bool, same_code: bool, address: str | None, detach: bool
 ) -> None:
     from viac_ray.cli.terminal.outcome import exit_code, show_outcome
+    from viac_ray.storage.lease import live_holder
+    from viac_ray.storage.sweep_folder import SweepFolder
 
     if json and not dry_run:
         raise UserError("--json goes with --dry-run. For a sweep's runs, use `viac status NAME --json`.")
@@ -95,6 +97,6 @@ def _plan_or_run(
         with redirect_stdout(sys.stderr):
             plan = sweep.plan(address=address, same_code=same_code)
         return print(dumps(plan.record()) if json else plan)
-    states = set(sweep.run(address=address, detach=detach, same_code=same_code).state)
-    if not (detach and states & {"pending", "running"}):
+    sweep.run(address=address, detach=detach, same_code=same_code)
+    if not (detach and live_holder(SweepFolder.existing(sweep.name, sweep.storage).lease)):
         raise typer.Exit(exit_code(show_outcome(sweep.name, sweep.storage)))

@@ -5,26 +5,31 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean, stdev
+from typing import TYPE_CHECKING
 
+from viac_ray.cli.terminal.status import search_lines
 from viac_ray.errors import EXIT_FAILED, EXIT_STOPPED
 from viac_ray.metrics import RETURN_MEAN
 from viac_ray.storage.labels import group_names
-from viac_ray.storage.run_folder import ENDED, SETTLED
+from viac_ray.storage.run_folder import COMPLETE, ENDED, SETTLED, State
 from viac_ray.storage.sweep_folder import SweepFolder, storage_option
 from viac_ray.tracking.experiment.links import way_to_curves
 from viac_ray.tracking.lag import describe_lag, read_progress
 from viac_ray.tracking.location import tracking_uri
 from viac_ray.words import columns, count_states
 
+if TYPE_CHECKING:
+    from viac_ray.storage.results import Curves
+
 LISTED = 300
 
 
-def exit_code(states: set[str]) -> int:
+def exit_code(states: set[State]) -> int:
     """The exit code of a launch that leaves runs in these states."""
-    return EXIT_STOPPED if states - ENDED else 0 if states == {"finished"} else EXIT_FAILED
+    return EXIT_STOPPED if states - ENDED else 0 if states <= COMPLETE else EXIT_FAILED
 
 
-def show_outcome(name: str, storage: str) -> set[str]:
+def show_outcome(name: str, storage: str) -> set[State]:
     """Prints each setting's last return, the link to the curves, and the commands to run next.
 
     Returns the runs' states. Since it reads their rows, it also knows those that are damaged past repair.
@@ -35,7 +40,26 @@ def show_outcome(name: str, storage: str) -> set[str]:
     launch = sweep.last_launch()
     runs, uri = launch.runs, launch.tracking_uri
     curves = read_curves(sweep, runs)
-    groups, names = defaultdict(list), group_names(launch)
+    states = {each.run.id: each.state for each in curves}
+    if races := launch.races():
+        print("", *search_lines(races), f"\n{count_states(states.values())}.", sep="\n")
+    else:
+        print(f"\n{columns(_last_returns(curves, group_names(launch)), LISTED)}")
+        print(f"\n{count_states(states.values())}. Returns are means over seeds, +- one standard error.")
+    if lag := describe_lag(
+        sweep, uri, {each.run.id: each.commit.last_row_step for each in curves}, running=False
+    ):
+        print(lag)
+    if read_progress(sweep, uri).experiment_id:
+        print(f"Curves: {way_to_curves(sweep, uri or tracking_uri(sweep.storage))}")
+    ended = launch.states(states)
+    print("\nNext:")
+    print(columns([f"  {each}", f"# {purpose}"] for each, purpose in _next_commands(sweep, ended)))
+    return ended
+
+
+def _last_returns(curves: list["Curves"], names: dict[str, str]) -> list[list[str]]:
+    groups = defaultdict(list)
     for each in curves:
         groups[names[each.run.id]].append(each)
     lines = [["setting", "last return", "seeds", "at step", ""]]
@@ -53,18 +77,7 @@ def show_outcome(name: str, storage: str) -> set[str]:
         lines.append(
             [group, *figures, count_states(each.state for each in members if each.state != "finished")]
         )
-    print(f"\n{columns(lines, LISTED)}")
-    states = [each.state for each in curves]
-    print(f"\n{count_states(states)}. Returns are means over seeds, +- one standard error.")
-    if lag := describe_lag(
-        sweep, uri, {each.run.id: each.commit.last_row_step for each in curves}, running=False
-    ):
-        print(lag)
-    if read_progress(sweep, uri).experiment_id:
-        print(f"Curves: {way_to_curves(sweep, uri or tracking_uri(sweep.storage))}")
-    print("\nNext:")
-    print(columns([f"  {each}", f"# {purpose}"] for each, purpose in _next_commands(sweep, set(states))))
-    return set(states)
+    return lines
 
 
 def _next_commands(sweep: SweepFolder, states: set) -> Iterable[tuple[str, str]]:

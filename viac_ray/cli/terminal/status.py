@@ -8,18 +8,21 @@ from contextlib import suppress
 from textwrap import fill
 
 from viac_ray.redact import redact
+from viac_ray.search import summary
+from viac_ray.search.races import Race
 from viac_ray.storage.files import Folder
 from viac_ray.storage.labels import group_names
 from viac_ray.storage.lease import live_holder
-from viac_ray.storage.sweep_folder import Standing, SweepFolder, sweep_names
+from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder, sweep_names
 from viac_ray.sweep.driver.display import Display
-from viac_ray.sweep.driver.progress import Progress
+from viac_ray.sweep.driver.progress import Progress, on_fresh_seeds
 from viac_ray.tracking.destination import remembered_uri
 from viac_ray.tracking.lag import describe_lag
 from viac_ray.words import columns, count_states, plural
 
 WIDTH = 80
 WATCH_SECONDS = 2
+RANKED = 17  # A race's table has at most this many lines.
 
 
 def show_sweeps(storage: Folder, *, as_json: bool) -> None:
@@ -37,7 +40,8 @@ def show_sweeps(storage: Folder, *, as_json: bool) -> None:
 
 
 def show_runs(sweep: SweepFolder, *, as_json: bool, all_runs: bool) -> None:
-    name, standings, holder = sweep.name, sweep.standings(sweep.runs(all_runs)), live_holder(sweep.lease)
+    name, launch, holder = sweep.name, sweep.last_launch(), live_holder(sweep.lease)
+    standings, races = sweep.standings(sweep.all_runs() if all_runs else launch.runs), launch.races()
     committed = {each.run.id: each.commit.last_row_step for each in standings}
     lag = redact(describe_lag(sweep, remembered_uri(sweep), committed, running=bool(holder)))
     progress = Progress.stored(sweep, standings)
@@ -46,11 +50,11 @@ def show_runs(sweep: SweepFolder, *, as_json: bool, all_runs: bool) -> None:
         held = holder and {"host": holder.host, "pid": holder.pid}
         about: dict[str, object] = {"name": name, "holder": held, "mlflow_lag": lag or None}
         about |= {"steps_per_second": whole.steps_per_second, "seconds_left": whole.seconds_left}
+        about |= {"search": summary.record(races) if races else None}
         return print(json.dumps(about | {"runs": [each.record() for each in standings]}))
-    print(
-        *_table(standings, group_names(sweep.last_launch(), [each.run for each in standings]), progress),
-        sep="\n",
-    )
+    print(*_table(standings, launch, progress), sep="\n")
+    if races:
+        print("", *search_lines(races), sep="\n")
     closing = [f"{name}: {count_states(each.state for each in standings)}."]
     if holder:
         rate, _, left = whole.as_text()
@@ -78,11 +82,24 @@ def follow(sweep: SweepFolder, *, all_runs: bool) -> None:
             time.sleep(max(WATCH_SECONDS, 10 * (time.monotonic() - started)))
 
 
-def _table(standings: list[Standing], names: dict[str, str], progress: Progress) -> Iterator[str]:
+def search_lines(races: list[Race]) -> Iterator[str]:
+    """Each race's ranking, and under it the race's verdict so far."""
+    for race in races:
+        rows = [["rank", "state", "score", "at step", "candidate"]] + [
+            [str(row["rank"]), row["state"], f"{row['score']:,.1f}", f"{row['step']:,}", row["name"]]
+            for row in summary.ranking(race)
+            if row["rank"]
+        ]
+        yield from map(_wrapped, columns(rows, RANKED).splitlines() if rows[1:] else [])
+        yield _wrapped(summary.standing(race)) + "\n" * (race is not races[-1])
+
+
+def _table(standings: list[Standing], launch: Launch, progress: Progress) -> Iterator[str]:
     """A heading for each group, and under it a line for each seed."""
-    groups = defaultdict(list)
+    groups, names = defaultdict(list), group_names(launch, [each.run for each in standings])
     for each in standings:
-        groups[f"{names[each.run.id]}, to step {each.run.steps:,}"].append(each)
+        name = names[each.run.id] + on_fresh_seeds(launch, each.run)
+        groups[f"{name}, to step {each.run.steps:,}"].append(each)
     rows = [["  id", "run", "state", "step", "return", "steps/s", "attempts"]]
     for each in (each for members in groups.values() for each in members):
         rate, latest, _ = progress.figures(each.run.id).as_text()

@@ -8,8 +8,6 @@ import threading
 import time
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, suppress
-from dataclasses import replace
-from itertools import compress
 from typing import Any
 
 from viac_ray.cluster.borrowing import logging_to
@@ -17,17 +15,18 @@ from viac_ray.cluster.choice import Cluster
 from viac_ray.errors import Interrupted, StorageError
 from viac_ray.provenance.stored import store_code
 from viac_ray.runs import Run
-from viac_ray.storage.files import Damaged
-from viac_ray.storage.labels import group_names
+from viac_ray.search.races import DECIDED
 from viac_ray.storage.lease import Held, Lease, Superseded, check_held
 from viac_ray.storage.logs import LogWriter
-from viac_ray.storage.run_folder import Commit, State
-from viac_ray.storage.run_writer import RunWriter
+from viac_ray.storage.run_folder import ENDED, Commit, State
+from viac_ray.storage.sweep_folder import Launch
+from viac_ray.sweep.driver.agenda import Agenda
 from viac_ray.sweep.driver.display import Display
 from viac_ray.sweep.driver.log import Log
 from viac_ray.sweep.driver.progress import Progress
 from viac_ray.sweep.driver.queue import Queue
 from viac_ray.sweep.driver.stopping import Stop
+from viac_ray.sweep.plan.packing import Waiting
 from viac_ray.sweep.plan.plan import Plan
 from viac_ray.tracking.background import BackgroundPublisher
 from viac_ray.tracking.lag import describe_lag
@@ -37,8 +36,8 @@ STORE_LOG_SECONDS = 3.0
 LOG_PROGRESS_SECONDS = 30.0
 
 
-def launch(plan: Plan, cluster: Cluster, tracking_uri: str, display: Display) -> bool:
-    """Returns whether it was asked to stop. Raises Interrupted if trouble stopped it."""
+def launch(plan: Plan, cluster: Cluster, tracking_uri: str, display: Display) -> tuple[Launch, bool]:
+    """Returns the launch as decided, and whether it was asked to stop. Trouble raises Interrupted."""
     sweep = plan.sweep
     with ExitStack() as holding:
         try:
@@ -54,11 +53,11 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str, display: Display) ->
             sweep.listen_for_stop(number)
             store_code(sweep, plan.code)
             sweep.save_launch(number, plan.launch)
-            driver.read_standings()
+            waiting = driver.agenda.begin()
             publisher = BackgroundPublisher(sweep, tracking_uri, driver.log.file, driver.say)
             try:
-                if driver.plan.waiting:
-                    driver.train(cluster, publisher)
+                if waiting:
+                    driver.train(waiting, cluster, publisher)
             except KeyboardInterrupt:
                 driver.stop.request("Stopping.")  # What remains to be done then waits out no outage.
                 raise
@@ -71,39 +70,24 @@ def launch(plan: Plan, cluster: Cluster, tracking_uri: str, display: Display) ->
                     driver.log.store()
     if driver.stop.trouble:
         raise Interrupted(f"{driver.stop.trouble}\nThen run `viac resume {sweep.name}`.")
-    return driver.stop.requested
+    return driver.agenda.launch, driver.stop.requested
 
 
 class _Driver:
     def __init__(self, plan: Plan, number: int, display: Display) -> None:
         self.plan, self._number, self._display = plan, number, display
         self.stop, self.log = Stop(), Log(LogWriter(plan.sweep.folder, number))
+        self.agenda = Agenda(plan, number, self.stop, self.say)
 
     def say(self, text: str) -> None:
         self.log.write(text)
         self._display.say(text)
 
-    def read_standings(self) -> None:
-        """The last holder may have gone on while we planned. Runs that are past repair are left out."""
-        sweep, runs = self.plan.sweep, self.plan.launch.runs
-
-        def is_usable(run: Run) -> bool:
-            try:
-                writer = RunWriter(sweep.run(run))
-            except Damaged as damage:
-                self.say(f"Run {run.id} failed: {damage}")
-                return False
-            # A writer starts from the newest commit whose rows are whole, so this reopens a damaged run.
-            if writer.commit != writer.run.latest():
-                writer.record(state="stopped")
-            return True
-
-        usable = list(compress(runs, sweep.map(is_usable, runs)))
-        self.plan = replace(self.plan, standings=sweep.standings(usable))
-
-    def train(self, cluster: Cluster, publisher: BackgroundPublisher) -> None:
-        progress, tuned = Progress(self.plan.standings, group_names(self.plan.launch)), Future[None]()
-        tuner = threading.Thread(target=self._tune, args=(cluster, publisher, progress, tuned), daemon=True)
+    def train(self, waiting: list[Waiting], cluster: Cluster, publisher: BackgroundPublisher) -> None:
+        sweep, launch = self.plan.sweep, self.agenda.launch
+        progress, tuned = Progress(launch, sweep.standings(launch.runs)), Future[None]()
+        work = (waiting, cluster, publisher, progress, tuned)
+        tuner = threading.Thread(target=self._tune, args=work, daemon=True)
         keeper = threading.Thread(target=self._keep_storage, args=(progress, tuned), daemon=True)
         with self._display.progress() as show:
             tuner.start()
@@ -126,15 +110,25 @@ class _Driver:
             raise interrupt
 
     def _tune(
-        self, cluster: Cluster, publisher: BackgroundPublisher, progress: Progress, done: Future[None]
+        self,
+        waiting: list[Waiting],
+        cluster: Cluster,
+        publisher: BackgroundPublisher,
+        progress: Progress,
+        done: Future[None],
     ) -> None:
         plan = self.plan
 
-        def on_change(id: str, state: State, commit: Commit) -> None:
+        def on_decision(launch: Launch, runs: list[Run]) -> None:
+            progress.follow(launch, plan.sweep.standings(runs))
+            publisher.notify([DECIDED])
+
+        def on_change(id: str, state: State, commit: Commit) -> list[Waiting]:
             progress.on_change(id, state, commit)
             publisher.notify([id])
             if commit.error and state != "stopped":
                 self.say(f"Run {id} {'will be retried' if state == 'pending' else state}: {commit.error}")
+            return self.agenda.after(id) if state in ENDED else []
 
         def on_result(result: dict[str, Any]) -> None:
             progress.on_result(result)
@@ -150,9 +144,9 @@ class _Driver:
                     sweep.storage, sweep.name, self._number, seconds, cluster.versions, cluster.workplace
                 )
                 if not self.stop.requested:
-                    run_trials(
-                        plan, Queue(plan, self._number, cluster.nodes, on_change), job, self.stop, on_result
-                    )
+                    self.agenda.on_decision = on_decision
+                    queue = Queue(plan, waiting, self._number, cluster.nodes, on_change)
+                    run_trials(plan, queue, job, self.stop, on_result)
         except BaseException as error:  # It is raised again in the caller's thread.
             done.set_exception(error)
         else:

@@ -1,7 +1,6 @@
 """Where each run stands while a sweep runs, as a table or as one line."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, NamedTuple, Self
@@ -11,10 +10,12 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from viac_ray.runs import short_groups
+from viac_ray.runs import Run
+from viac_ray.search.races import FRESH_SEEDS
+from viac_ray.search.summary import standing
 from viac_ray.storage.labels import group_names
 from viac_ray.storage.run_folder import SETTLED, Commit, State
-from viac_ray.storage.sweep_folder import Standing, SweepFolder
+from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder
 from viac_ray.sweep.plan.effort import duration, flops_per_step, logged_pace
 from viac_ray.words import count_states
 
@@ -32,6 +33,23 @@ class _Entry:
     learning_starts: int
     rate: float = 0.0
     learning: bool = False  # Whether `rate` is that of steps with updates, which alone foretells the rest.
+
+    @classmethod
+    def of(cls, standing: Standing) -> Self:
+        run, commit = standing.run, standing.commit
+        return cls(
+            standing.state if standing.state in SETTLED else "pending",
+            commit.step,
+            run.steps or 0,
+            commit.latest_return,
+            commit.last_row_step,
+            flops_per_step(run.settings),
+            run.settings["learning_starts"],
+        )
+
+    def become(self, state: State) -> None:
+        """In a search, a trial finishes at the next ranking, where its runs then wait."""
+        self.state = "pending" if state == "finished" and self.step < self.steps else state
 
     @property
     def work_left(self) -> float:
@@ -56,32 +74,27 @@ class Figures(NamedTuple):
 
 
 class Progress:
-    """The runs of a launch, as its trials report them. `names` gives each run's group, by the run's id."""
+    """The runs of a launch, as its trials report them."""
 
-    def __init__(self, standings: list[Standing], names: Mapping[str, str] | None = None) -> None:
+    def __init__(self, launch: Launch, standings: list[Standing]) -> None:
         self._entries: dict[str, _Entry] = {}
-        self._groups: dict[str, list[_Entry]] = defaultdict(list)
-        names = names or short_groups(each.run for each in standings)
-        for each in standings:
-            state = each.state if each.state in SETTLED else "pending"
-            commit, settings = each.commit, each.run.settings
-            entry = _Entry(
-                state,
-                commit.step,
-                each.run.steps or 0,
-                commit.latest_return,
-                commit.last_row_step,
-                flops_per_step(settings),
-                settings["learning_starts"],
-            )
-            self._entries[each.run.id] = entry
-            self._groups[names[each.run.id]].append(entry)
         self.footer = ""
+        self.follow(launch, standings)
+
+    def follow(self, launch: Launch, standings: list[Standing]) -> None:
+        """Takes in runs that are new, or about which a search has decided."""
+        # Another thread may be drawing, so no collection is changed in place.
+        self._entries = self._entries | {each.run.id: _Entry.of(each) for each in standings}
+        runs = {run.id: run for run in [*launch.runs, *(each.run for each in standings)]}
+        groups = defaultdict(list)
+        for id, name in group_names(launch, [runs[id] for id in self._entries]).items():
+            groups[name + on_fresh_seeds(launch, runs[id])].append(self._entries[id])
+        self._groups, self._races = groups, list(map(standing, launch.races()))
 
     @classmethod
     def stored(cls, sweep: SweepFolder, standings: list[Standing]) -> Self:
         """The progress that storage shows, for a process that is not running the sweep."""
-        progress = cls(standings, group_names(sweep.last_launch(), [each.run for each in standings]))
+        progress = cls(sweep.last_launch(), standings)
         for each in standings:
             progress._entries[each.run.id].state = each.state
         running = [each for each in standings if each.state == "running"]
@@ -105,7 +118,8 @@ class Progress:
             if run.state in ("running", "finished"):
                 entry.step = result["num_env_steps_sampled_lifetime"]
             # The rate is smoothed, since an iteration may be mostly evaluation, or mostly a burst of updates.
-            entry.state, entry.rate = run.state, 0.8 * entry.rate + 0.2 * rate if entry.rate else rate
+            entry.rate = 0.8 * entry.rate + 0.2 * rate if entry.rate else rate
+            entry.become(run.state)
             if run.latest_return is not None:
                 entry.latest_return = run.latest_return
             if run.committed_row is not None:
@@ -113,7 +127,8 @@ class Progress:
 
     def on_change(self, id: str, state: State, commit: Commit) -> None:
         entry = self._entries[id]
-        entry.state, entry.step, entry.committed_row = state, commit.step, commit.last_row_step
+        entry.step, entry.committed_row = commit.step, commit.last_row_step
+        entry.become(state)
 
     def committed_rows(self) -> dict[str, int]:
         return {id: entry.committed_row for id, entry in self._entries.items()}
@@ -136,17 +151,24 @@ class Progress:
         table.add_column("setting", overflow="fold")
         for title in ("done", "progress", "", "steps/s", "return", "left"):
             table.add_column(title, justify="left" if title == "progress" else "right", no_wrap=True)
-        groups, room = list(self._groups.items()), max(height - 8, 1)
+        races = self._races[: height // 4]
+        groups, room = list(self._groups.items()), max(height - 8 - 2 * len(races), 1)
         if len(groups) > room:
             groups.sort(key=lambda group: all(entry.state != "running" for entry in group[1]))
         for name, entries in groups[:room]:
             done = (figures := _figures(entries)).done
             finished = f"{sum(entry.state == 'finished' for entry in entries)}/{len(entries)}"
+            finished = "cut" if any(entry.state == "cut" for entry in entries) else finished
             table.add_row(
                 Text(name), finished, ProgressBar(1, done, width=12), f"{done:.0%}", *figures.as_text()
             )
         more = [Text(f"and {len(groups) - room} more settings")] if len(groups) > room else []
-        return Group(table, *more, Text(self.line()))
+        return Group(table, *more, *map(Text, races), Text(self.line()))
+
+
+def on_fresh_seeds(launch: Launch, run: Run) -> str:
+    """What is added to the name of a run's group, so that a confirmation is never averaged with a race."""
+    return " (fresh seeds)" if launch.search and run.seed in FRESH_SEEDS else ""
 
 
 def _figures(entries: list[_Entry]) -> Figures:

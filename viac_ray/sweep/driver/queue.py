@@ -23,15 +23,18 @@ _NODES_FAULT = (Kind.NODE, Kind.LAST_NODE)
 
 
 class Queue:
+    """`on_change` is told each run's new state, and returns any runs that are now to be trained."""
+
     def __init__(
         self,
         plan: Plan,
+        waiting: list[Waiting],
         launch: int,
         nodes: Callable[[], Sequence[Node]],
-        on_change: Callable[[str, State, Commit], None],
+        on_change: Callable[[str, State, Commit], list[Waiting]],
     ) -> None:
         self._plan, self._launch, self._nodes, self._on_change = plan, launch, nodes, on_change
-        self._unpacked = plan.waiting
+        self._unpacked = list(waiting)
         self._packs: deque[Placement] = deque()
         self._share = share_of(nodes(), plan.options.resources)
         self.out = 0  # This many packs have been handed out and have not come back.
@@ -84,7 +87,7 @@ class Queue:
                     except Damaged as damage:
                         retry, state, commit = None, "failed", replace(commit, error=str(damage))
                 self._unpacked += [retry] if retry else []
-            self._on_change(member.run.id, state, commit)
+            self._unpacked += self._on_change(member.run.id, state, commit)
 
     def _next_try(
         self, member: Waiting, commit: Commit, pack_size: int, failure: Failure | None

@@ -53,10 +53,10 @@ def carry_out(request: Request, display: Display, *, detach: bool) -> tuple[Laun
         shown = Preview(plan, cluster.nodes(), uri)
         # Importing MLflow would delay a local sweep, whose progress line says what MLflow answers.
         server = None if address in (None, "local") or sqlite_file(uri) else uri
-        shown.notes += clear_for_launch(plan, shown.trials, cluster, server)
+        shown.notes += clear_for_launch(plan, shown.costliest_trials, cluster, server)
         display.say(f"{shown}\n")
-        stopped = launch(plan, cluster, uri, display)
-    return plan.launch, not stopped and all(each.state in ENDED for each in sweep.standings(plan.launch.runs))
+        launched, stopped = launch(plan, cluster, uri, display)
+    return launched, not stopped and sweep.states(launched) <= ENDED
 
 
 def _plan(request: Request, uri: str) -> Plan:

@@ -36,7 +36,7 @@ def diagnose(
     def fit() -> None:
         share = share_of(nodes, resources)
         if plan:
-            form_packs(plan.waiting, share, resources, plan.footprint)
+            form_packs(plan.most, share, resources, plan.footprint)
 
     yield f"room for trials on {_describe(nodes)}", problem_in(fit)
     yield f"MLflow at {uri}", problem_in(partial(preflight.mlflow_outage, uri))

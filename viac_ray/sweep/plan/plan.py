@@ -18,14 +18,18 @@ from viac_ray.provenance.stored import StoredCode
 from viac_ray.provenance.user_code import Found, find_code, references
 from viac_ray.provenance.versions import current_versions, describe_changes
 from viac_ray.runs import Run, digest, is_users_code, resolve, value_of
+from viac_ray.search.entry import check_entrants
+from viac_ray.search.races import SEARCH
 from viac_ray.settings import SweepSettings
 from viac_ray.storage.labels import LABELS, TASK_SETTINGS, labels_of
 from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder
 from viac_ray.sweep.plan.footprint import Footprint, footprint
+from viac_ray.sweep.plan.neighbours import Neighbours, describe_offers
 from viac_ray.sweep.plan.packing import Waiting
+from viac_ray.sweep.plan.racing import Racing
 from viac_ray.sweep.spec.file import read_document
-from viac_ray.sweep.spec.grid import runs_and_labels, sweep_settings
+from viac_ray.sweep.spec.grid import grid_of, sweep_settings
 from viac_ray.words import plural
 
 
@@ -38,7 +42,10 @@ def read_launch(
     options = sweep_settings(document).model_dump()
     make_importable(folders)
     with explaining_shadows(folders):
-        runs, labels = runs_and_labels(document, overridden)
+        runs, labels, ranges = grid_of(document, overridden)
+    if search := options.pop(SEARCH):
+        options[SEARCH] = search | {"steps": runs[0].steps, "ranges": ranges}
+        check_entrants(runs, options[SEARCH])
     return Launch(runs, options | ({LABELS: labels} if labels else {}), list(dict.fromkeys(folders)))
 
 
@@ -51,12 +58,11 @@ class Plan:
     tasks: dict[str, Task]
     code: dict[str, Found]  # The user's code behind the runs, by key.
     notes: list[str]
+    waiting: list[Waiting]  # These would be trained first. In a plain sweep, they are all that is to do.
+    # A search's cost lies between these two, which are equal to `waiting` in a plain sweep.
+    least: list[Waiting]
+    most: list[Waiting]
     same_resources: bool = True  # If the last launch had other `resources`, its speed says little.
-
-    @property
-    def waiting(self) -> list[Waiting]:
-        todo = [each for each in self.standings if each.state not in SETTLED]
-        return [Waiting(each.run, each.commit.position) for each in todo]
 
     def task(self, run: Run) -> Task:
         return self.tasks[_task_key(run)]
@@ -67,7 +73,8 @@ class Plan:
 
 def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) -> Plan:
     """Raises a UserError for whatever would make the launch fail or mislead."""
-    options = SweepSettings(**{name: value for name, value in launch.options.items() if name != LABELS})
+    options = SweepSettings(**{k: v for k, v in launch.options.items() if k not in (LABELS, SEARCH)})
+    launch = launch.decided({})
     folders = folders_now(launch.paths, sweep.storage)
     make_importable(folders)
     stand_in = StoredCode(sweep, launch.code, launch.runs).stand_in()
@@ -99,7 +106,17 @@ def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) ->
     code = history.code_of(launch.runs)
     launch = replace(launch, code=previous.code | {key: found.fingerprint for key, found in code.items()})
     alike = previous.options.get("resources") == launch.options.get("resources")
-    return Plan(sweep, launch, options, standings, tasks, code, list(dict.fromkeys(notes)), alike)
+    first = least = most = standings
+    if launch.search:
+        racing = Racing(sweep, launch)
+        first, least, most = map(sweep.standings, (racing.follow(), *racing.extremes()))
+        launch = racing.launch
+        standings = sweep.standings(launch.runs)
+    neighbours = Neighbours(sweep, code)
+    notes += describe_offers(neighbours.offers(most).values())
+    work = [neighbours.left_to_train(each) for each in (first, least, most)]
+    notes = list(dict.fromkeys(notes))
+    return Plan(sweep, launch, options, standings, tasks, code, notes, work[0], work[1], work[2], alike)
 
 
 def _with_runs(launch: Launch, settled: list[Run]) -> Launch:
@@ -154,7 +171,7 @@ def _check_conflicts(runs: list[Run], tasks: dict[str, Task], options: SweepSett
 
 def _check_pruned(standings: list[Standing]) -> None:
     for each in standings:
-        pruned = each.commit.checkpoints and each.commit.checkpoints[0]["replay"] is None
+        pruned = each.commit.checkpoints and not (each.commit.has_replay or each.commit.taken_from)
         if pruned and each.state != "finished":
             raise UserError(
                 f"{each.run.name} was pruned at step {each.commit.step:,}, so `steps` cannot go higher. "

@@ -1,9 +1,9 @@
 """From a sweep's settings, axes and variants to its runs."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from viac_ray.errors import UserError
 from viac_ray.runs import (
@@ -15,8 +15,11 @@ from viac_ray.runs import (
     resolve,
     unused_setting,
     validate,
+    value_of,
 )
-from viac_ray.settings import Budget, Resources, SweepSettings
+from viac_ray.search.races import SEARCH
+from viac_ray.search.ranges import Range, draw
+from viac_ray.settings import Budget, Resources, SearchSettings, SweepSettings
 from viac_ray.storage.sweep_folder import check_name
 from viac_ray.sweep.spec.other_libraries import OUR_WAY
 from viac_ray.words import MB, readable
@@ -24,6 +27,12 @@ from viac_ray.words import MB, readable
 MAX_RUNS = 100_000
 MAX_CONFIG_BYTES = 256 * MB  # The launch's record holds a copy of `env_config` for each run.
 _SELECTORS = {"algorithm", "operator", "alpha", "variants"}  # These decide which other settings are used.
+
+
+class Grid(NamedTuple):
+    runs: list[Run]
+    labels: dict[str, str]  # Each labelled setting's label, by the setting's digest.
+    ranges: list[str]  # These settings were drawn from a range.
 
 
 def sweep_settings(document: Mapping[str, Any]) -> SweepSettings:
@@ -37,24 +46,27 @@ def sweep_settings(document: Mapping[str, Any]) -> SweepSettings:
         given.pop("resources", None)
     if isinstance(given.get("resources"), dict):
         validate(Resources, given["resources"])
+    if isinstance(given.get(SEARCH), dict):
+        validate(SearchSettings, given[SEARCH])
+    elif given.get(SEARCH) is not None:
+        raise UserError("`search` must be a mapping. Write `search: {}` for its defaults.")
     check_name(given["name"])
     return validate(SweepSettings, given)
 
 
 def expand(document: Mapping[str, Any], overridden: Collection[str] = ()) -> list[Run]:
     """The union of each variant's grid. An override may leave a setting of the file's unused."""
-    return runs_and_labels(document, overridden)[0]
+    return grid_of(document, overridden).runs
 
 
-def runs_and_labels(
-    document: Mapping[str, Any], overridden: Collection[str] = ()
-) -> tuple[list[Run], dict[str, str]]:
-    """The runs of `expand`, and the label of each labelled setting, by the setting's digest."""
+def grid_of(document: Mapping[str, Any], overridden: Collection[str] = ()) -> Grid:
+    """The runs of `expand`, with their labels and the settings that have ranges."""
+    search = None if document.get(SEARCH) is None else validate(SearchSettings, document[SEARCH])
     base = {k: v for k, v in document.items() if k not in SweepSettings.model_fields and k != "variants"}
     variants = document.get("variants", [{}])
     if not (isinstance(variants, list) and variants and all(isinstance(each, dict) for each in variants)):
         raise UserError("`variants` must be a list of mappings, as [{}, {operator: none}].")
-    layers = [_Layer(base | {str(key): value for key, value in variant.items()}) for variant in variants]
+    layers = [_Layer(base | {str(key): value for key, value in each.items()}, search) for each in variants]
     named = [name for layer in layers for name in layer.axes.get("operator", [])]
     if spaced := [name for name in named if isinstance(name, dict)]:
         raise UserError(f"`operator` is {spaced[0]}. Write my_module:MyOperator, with no space.")
@@ -89,13 +101,19 @@ def runs_and_labels(
         raise UserError(f"{unused_setting('gradient_steps', operators)} {hint}")
     if unused:
         raise unused_setting(min(unused), operators)
-    return list(runs.values()), labels
+    ranges = sorted({name for layer in layers for name in layer.ranged})
+    if search and "candidates" in search.model_fields_set and not ranges:
+        raise UserError(
+            "`search.candidates` counts draws from ranges, but no setting has one. Give a range, as "
+            "`expectile: {uniform: [0.5, 0.9]}`, or leave `candidates` out to race the grid as it stands."
+        )
+    return Grid(list(runs.values()), labels, ranges)
 
 
 class _Layer:
     """One variant laid over the file's settings."""
 
-    def __init__(self, given: dict[str, Any]) -> None:
+    def __init__(self, given: dict[str, Any], search: SearchSettings | None) -> None:
         for name, value in given.items():
             if value == []:
                 raise UserError(f"`{name}` is an empty list. Give it at least one value, or remove it.")
@@ -115,7 +133,12 @@ class _Layer:
         if "expectile" in given:
             given.setdefault("operator", "expectile")
         self.axes = {name: value if isinstance(value, list) else [value] for name, value in given.items()}
-        self.size = len(self.seeds) * math.prod(map(len, self.axes.values()))
+        self.ranged = [name for name, axis in self.axes.items() if any(Range.read(name, v) for v in axis)]
+        if self.ranged and not search:
+            raise UserError(f"`{self.ranged[0]}` has a range, which needs `search`. Add `search: {{}}`.")
+        self._search = search or SearchSettings()
+        draws = self._search.candidates if self.ranged else 1
+        self.size = len(self.seeds) * math.prod(map(len, self.axes.values())) * draws
 
     @property
     def config_bytes(self) -> int:
@@ -125,8 +148,7 @@ class _Layer:
     def add_runs(self, runs: dict[str, Run], labels: dict[str, str]) -> set[str]:
         """Adds its runs and their labels, and returns the names of the settings that some run used."""
         used = set(Budget.model_fields)
-        for values in product(*self.axes.values()):
-            settings, names = resolve(dict(zip(self.axes, values, strict=True)))
+        for settings, names in map(resolve, self._points()):
             used |= names
             if self.label and (other := labels.setdefault(digest(settings), self.label)) != self.label:
                 raise UserError(
@@ -137,3 +159,22 @@ class _Layer:
                 if run.id not in runs or (runs[run.id].steps or 0) < self.steps:
                     runs[run.id] = run
         return used
+
+    def _points(self) -> Iterator[dict[str, Any]]:
+        """Each point of the grid, and for one that has ranges, each draw from them."""
+        for values in product(*self.axes.values()):
+            point = dict(zip(self.axes, values, strict=True))
+            ranges = {name: each for name in self.ranged if (each := Range.read(name, point[name]))}
+            if ranges:
+                lows = {name: each.low for name, each in ranges.items()}
+                (low, used), (high, _) = (
+                    resolve(point | ends)
+                    for ends in (lows, {name: each.high for name, each in ranges.items()})
+                )
+                point |= lows  # This stands for a range that these runs do not use.
+                ranges = {
+                    name: ranges[name].between(name, value_of(low, name), value_of(high, name))
+                    for name in used & set(ranges)
+                }
+            draws = draw(ranges, self._search.candidates, self._search.seed) if ranges else [{}]
+            yield from (point | each for each in draws)

@@ -105,7 +105,14 @@ class Checkpointer(RLlibCallback):
         if not versions or (change := describe_changes(versions[-1], now)):
             notes = [*notes, f"from step {commit.step:,}: {change}"] if versions else notes
             versions = [*versions, now | {"from_step": commit.step}]
+        if commit.must_start_over:
+            notes = [
+                *notes,
+                f"up to step {commit.step:,}, its curve is that of the sweep {commit.taken_from}",
+            ]
         writer.record(
+            checkpoints=[] if commit.must_start_over else commit.checkpoints,
+            taken_from="",
             launch=self._job.launch,
             attempt=commit.next_attempt,
             state="running",
