@@ -24,6 +24,7 @@ _SWEEP: Layout = {
     "logs": _LOGS,
     "publishers": {f"owner|{_ID}": _RECORDS, rf"{_ID}\.json": None},
     "stop": _RECORDS,
+    "decisions": {r"\d+": _RECORDS},
     "launches": _RECORDS,  # Until these go the sweep exists, so an interrupted deletion can be repeated.
 }
 

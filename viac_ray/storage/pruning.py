@@ -24,7 +24,7 @@ def prune_replay(
     with Lease(sweep.lease, f"The sweep {sweep.name}", say=say):
         standings = sweep.standings(list(sweep.runs_by_id().values()))
         finished = [each for each in standings if each.state == each.commit.state == "finished"]
-        if runs := [each.run for each in finished if each.commit.checkpoints[0]["replay"] is not None]:
+        if runs := [each.run for each in finished if each.commit.has_replay]:
             confirm(runs)
         for run in runs:
             try:

@@ -239,7 +239,8 @@ class Publisher:
         lost = 0.0
         for each in standings:
             id, mirror, started = each.run.id, self._of_training(each), time.monotonic()
-            if each.state != "finished" or id in self.problems or not mirror:
+            # A run that was taken over from a longer one has its rows, but no checkpoint.
+            if each.state != "finished" or not each.commit.checkpoints or id in self.problems or not mirror:
                 continue
             if mirror.tags.get("viac.policy_step") == str(each.commit.step):
                 continue
