@@ -1,23 +1,28 @@
 """The CPU figures of docs/performance.md: `python benchmarks/cpu.py [SECTION ...]`, on idle Linux."""
 
-import subprocess
 import sys
 import time
-import venv
 from multiprocessing import get_context
-from pathlib import Path
 from statistics import median
 
 import psutil
 import scale
 import torch
-from measure import UNEVALUATED, WALKER, one_core, rates_in_turn, show, show_machine, time_sweep, warm_pack
+from measure import (
+    UNEVALUATED,
+    WALKER,
+    one_core,
+    peer_rate,
+    rates_in_turn,
+    show,
+    show_machine,
+    time_sweep,
+    warm_pack,
+)
 from torch.utils.flop_counter import FlopCounterMode
 
 from viac_ray.agents.operators.expectile import Expectile
 
-HERE = Path(__file__).parent
-PEERS = HERE / ".peers"
 PEER_PACKAGES = [
     *("torch==2.13.0", "stable-baselines3==2.9.2", "sbx-rl==0.28.0"),
     *("shimmy[dm-control]==2.1.0", "dm_control==1.0.54", "mujoco==4.2.0"),
@@ -28,10 +33,6 @@ TARGETS = {("sb3", "td3"): "1.25x", ("sb3", "sac"): "1.4x", ("sbx", "td3"): "1.2
 
 def peers() -> None:
     """Everything, Ray and MLflow included, shares one core. Each sweep lasts past a default checkpoint."""
-    if not (PEERS / "installed").exists():
-        venv.create(PEERS, with_pip=True)
-        subprocess.run([PEERS / "bin/pip", "install", "--quiet", *PEER_PACKAGES], check=True)
-        (PEERS / "installed").touch()
     for algorithm, steps in (("td3", 11_000), ("sac", 7500)):
         with one_core():
             rounds = [_round_against_peers(algorithm, steps) for _ in range(ROUNDS)]
@@ -57,8 +58,7 @@ def _round_against_peers(algorithm: str, steps: int) -> dict[str, float]:
     pack.advance(steps)
     rates["bare"] = (steps - 1000) / (time.perf_counter() - started)
     for library in ("sbx", "sb3"):
-        command = [PEERS / "bin/python", HERE / "peers.py", library, algorithm, "2000"]
-        rates[library] = float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1])
+        rates[library] = peer_rate(PEER_PACKAGES, library, algorithm, 2000)
     return rates
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import venv
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,10 +17,13 @@ from typing import Any
 
 import psutil
 
-from viac_ray.runs import Run, resolve
+from viac_ray.runs import Run, digest, resolve
+from viac_ray.storage.run_folder import Row
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.training.pack import Pack
 
+HERE = Path(__file__).parent
+PEERS = HERE / ".peers"
 VIAC_COMMAND = [sys.executable, "-c", "from viac_ray.cli.main import main; main()"]
 WALKER = {"env": "walker-walk", "operator": "expectile"}
 # A short warm-up saves time; a step costs the same whenever learning starts.
@@ -32,21 +36,36 @@ class SweepTiming:
     first_step: float  # Seconds from the command to the first trial's start.
 
 
-def time_sweep(settings: Mapping[str, Any]) -> SweepTiming:
+def rows_of_sweep(settings: Mapping[str, Any]) -> list[tuple[Run, Row]]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "bench.yaml").write_text(json.dumps(dict(settings)))
-        started = time.time()
         subprocess.run(
             [*VIAC_COMMAND, "sweep", "bench.yaml"], cwd=folder, check=True, stdout=subprocess.DEVNULL
         )
         sweep = SweepFolder.existing("bench", Path(folder, "viac_runs"))
-        runs = sweep.last_launch().runs
-        rows = [row for run in runs for row in sweep.run(run).history()[1]]
+        return [(run, row) for run in sweep.last_launch().runs for row in sweep.run(run).history()[1]]
+
+
+def time_sweep(settings: Mapping[str, Any]) -> SweepTiming:
+    started = time.time()
+    found = rows_of_sweep(settings)
+    runs, rows = list({run.id: run for run, _ in found}.values()), [row for _, row in found]
     steady = [row for row in rows if row["step"] > runs[0].settings["learning_starts"]]
     steps, times = [row["step"] for row in steady], [row["time"] / 1000 for row in steady]
     # By the wall clock, so that runs which took turns are not counted as if they ran at once.
     rate = len(runs) * (max(steps) - min(steps)) / (max(times) - min(times))
     return SweepTiming(rate, min(row["time"] for row in rows) / 1000 - started)
+
+
+def peer_rate(packages: Sequence[str], library: str, *arguments: object) -> float:
+    """Runs peers.py, with these packages in a virtual environment of their own."""
+    home = PEERS / digest(packages)
+    if not (home / "installed").exists():
+        venv.create(home, with_pip=True)
+        subprocess.run([home / "bin/pip", "install", "--quiet", *packages], check=True)
+        (home / "installed").touch()
+    command = [home / "bin/python", HERE / "peers.py", library, *map(str, arguments)]
+    return float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1])
 
 
 def warm_pack(settings: Mapping[str, Any], runs: int = 1, device: str = "cpu", workers: int = 0) -> Pack:

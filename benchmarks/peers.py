@@ -1,4 +1,8 @@
-"""A peer's steps a second on walker-walk: `python peers.py sb3|sbx td3|sac STEPS`."""
+"""A peer's steps a second.
+
+`python peers.py sb3|sbx td3|sac STEPS` learns walker-walk. `python peers.py envpool TASK COUNT STEPS` only
+steps that many simulators.
+"""
 
 import os
 import sys
@@ -10,7 +14,7 @@ os.environ.update(MUJOCO_GL="disable", OMP_NUM_THREADS="1", JAX_PLATFORMS="cpu")
 WARM_UP = 500
 
 
-def main(library: str, algorithm: str, steps: int) -> None:
+def learning(library: str, algorithm: str, steps: int) -> float:
     import gymnasium as gym
     import shimmy
 
@@ -27,8 +31,25 @@ def main(library: str, algorithm: str, steps: int) -> None:
     model.learn(WARM_UP + 200)  # JAX compiles here.
     started = time.perf_counter()
     model.learn(steps, reset_num_timesteps=False)
-    print(steps / (time.perf_counter() - started))
+    return steps / (time.perf_counter() - started)
+
+
+def simulating(task: str, count: int, steps: int) -> float:
+    import envpool
+    import numpy as np
+
+    name = task.title().replace("-", "").replace("_", "") + "-v1"
+    envs = envpool.make_gymnasium(name, num_envs=count, num_threads=1)
+    space = envs.action_space
+    actions = np.random.default_rng(0).uniform(space.low, space.high, (steps, count, *space.shape))
+    envs.reset()
+    started = time.perf_counter()
+    for action in actions:
+        envs.step(action)
+    return count * steps / (time.perf_counter() - started)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], int(sys.argv[3]))
+    library, what, *counts = sys.argv[1:]
+    sizes = map(int, counts)
+    print(simulating(what, *sizes) if library == "envpool" else learning(library, what, *sizes))

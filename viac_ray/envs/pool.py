@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from viac_ray.envs.batched import environments_on
 from viac_ray.envs.faults import Fault, Faulted
 from viac_ray.envs.processes.accesses import Access, hash_of
 from viac_ray.envs.processes.serving import shared_slots
@@ -41,7 +42,7 @@ class Pool:
         # Environment i is in process `i % self._processes`, unless it is here.
         self._processes = size if task.isolated else min(workers, size)
         self._here = range(int(first_here and task.isolated) if self._processes else size)
-        self._local = Slots(task, self.board, self._here)
+        self._local = environments_on(self.board, task, self._here)
         self._workers: dict[int, Worker] = {}
         self._unbuilt: set[int] = set()
         self._busy: Sequence[int] = ()

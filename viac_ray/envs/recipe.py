@@ -1,5 +1,6 @@
 """From an environment's name to an instance of it."""
 
+import logging
 import os
 import warnings
 from collections.abc import Callable, Sequence
@@ -127,6 +128,7 @@ def _make_dm_control(name: str, config: dict[str, Any], limit: int | None, sky: 
         raise UserError("`max_episode_steps` and `env_config.time_limit` both set its time limit. Keep one")
     # dm_control repeats every such warning, and from NumPy 2.5 on it causes one at each step.
     warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
+    logging.getLogger("absl").addFilter(_concerns_the_user)
     # Episodes are seeded at reset; this seed is for tasks that draw their model when they are built.
     arguments = {"random": 0} | ({"time_limit": float("inf")} if limit else {}) | config
     # The sky's texture is nine tenths of most simulators' memory, and of the time to build one.
@@ -138,3 +140,8 @@ def _make_dm_control(name: str, config: dict[str, Any], limit: int | None, sky: 
         # quadruped-escape asks for a renderer at each reset, only to show it the new terrain.
         env.physics._make_rendering_contexts = lambda: None
     return DmControlCompatibilityV0(env)
+
+
+def _concerns_the_user(record: logging.LogRecord) -> bool:
+    """MuJoCo complains of an attribute in dm_control's own cheetah, each time that one is built."""
+    return "'settotalmass' is deprecated" not in record.getMessage()

@@ -45,6 +45,11 @@ def board_type(task: Task) -> np.dtype:
     )
 
 
+def failure(error: BaseException) -> tuple[int, Fault]:
+    """The outcome of an order that raised, and what went wrong."""
+    return Outcome.PHYSICS_ERROR if is_physics_error(error) else Outcome.ERROR, Fault.of(error)
+
+
 class Slots:
     """Some of a board's environments. Each is built when it is first needed."""
 
@@ -64,8 +69,7 @@ class Slots:
                 slot = self._slot(index)
                 outcome = slot.step() if order == Order.STEP else slot.reset()
             except (Exception, SystemExit) as error:
-                outcome = Outcome.PHYSICS_ERROR if is_physics_error(error) else Outcome.ERROR
-                faults[index] = Fault.of(error)
+                outcome, faults[index] = failure(error)
             self._outcomes[index] = outcome
         return faults
 

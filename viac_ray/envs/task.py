@@ -95,6 +95,11 @@ class Task:
         repeat = self.recipe.repeat if self.can_overrun else 1
         return math.ceil(usable_steps(self.time_limit * repeat, gamma) / repeat)
 
+    def gives_bias(self, gamma: float) -> bool:
+        """Whether its episodes, as they were seen to end, are long enough to measure overestimation."""
+        ends_at = self.habits.truncates_at
+        return bool(usable_steps(ends_at, gamma) if ends_at else self.bias_steps(gamma))
+
     def evaluation_steps(self, gamma: float) -> int:
         """How long an episode must be played for the returns of its `bias_steps`."""
         counted = self.bias_steps(gamma)

@@ -14,11 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from viac_ray.envs.batched import environments_on
 from viac_ray.envs.faults import Faulted
 from viac_ray.envs.processes.accesses import AccessLog
 from viac_ray.envs.processes.pinning import pin_sources
 from viac_ray.envs.seeds import BUILDING_SEED, seed_globals
-from viac_ray.envs.slots import Slots, board_type
+from viac_ray.envs.slots import board_type
 from viac_ray.envs.task import Task
 from viac_ray.redact import mask_printing
 
@@ -43,9 +44,9 @@ class Exit:
     last_words: str
 
 
-def shared_slots(task: Task, indices: Sequence[int]) -> Slots:
-    """Slots on the board that was passed to this worker."""
-    return Slots(task, np.frombuffer(mmap.mmap(_MEMORY[0], 0), board_type(task)), indices)
+def shared_slots(task: Task, indices: range) -> Any:
+    """The environments on the board that was passed to this worker."""
+    return environments_on(np.frombuffer(mmap.mmap(_MEMORY[0], 0), board_type(task)), task, indices)
 
 
 def serve(connection: Connection, memory: int) -> None:

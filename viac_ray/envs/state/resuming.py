@@ -109,7 +109,9 @@ class _Replay:
             runs, "carried", episodes.number, [each["actions"] for each in states]
         )
         obs = episodes.board["obs"]
-        arrived = going & (obs == episodes.obs).all(axis=1) & (rewards == episodes.reward)
+        arrived = going & (obs == episodes.obs).all(axis=1)
+        # A batch and shimmy, either of which may have made the checkpoint, can differ in a reward's last bit.
+        arrived &= np.isclose(rewards, episodes.reward, rtol=1e-12, atol=0)
         arrived &= [np.array_equal(one[-1:], other[-1:]) for one, other in zip(was, before, strict=True)]
         self._trails = {run: (before[run], trails[run]) for run in runs}
         self.traces = {run: np.concatenate([before[run], trails[run], obs[run]]) for run in runs}
