@@ -23,7 +23,14 @@ for users_own in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "VIAC_STORAGE"):
 WHOLE = (
     *("api/test_notebook", "agents/test_every_pair", "envs/test_quirks", "playback/test_eval"),
     *("provenance/test_data_files", "reliability/", "report/test_mlflow", "rllib/test_algorithms"),
-    *("rllib/test_tune", "sweep/test_end_to_end", "sweep/test_restore", "tabular/test_command", "tracking/"),
+    *(
+        "rllib/test_tune",
+        "search/test_agenda",
+        "sweep/test_end_to_end",
+        "sweep/test_restore",
+        "tabular/test_command",
+        "tracking/",
+    ),
 )
 
 

@@ -139,11 +139,9 @@ class Sweep:
 
     def sync(self) -> None:
         """Publishes to MLflow whatever it lacks, and restores what was deleted there."""
-        from viac_ray.report.publishing_process import publish_report
-        from viac_ray.tracking.syncing import sync
+        from viac_ray.report.publishing_process import catch_up
 
-        if sync(self._stored, self.tracking_uri, self._display.say):
-            publish_report(self._folder, self.tracking_uri, self._display.say)
+        catch_up(self._stored, self.tracking_uri, self._display.say)
 
     def merge(self, source: Location, *, same_code: bool = False) -> "Merged":
         """Brings in the runs that the storage `source` holds of a sweep of this name, and only reads there.
@@ -217,7 +215,7 @@ class Sweep:
             raise UserError(f"The sweep {self.name} is no search. Add `search: {{}}` to race its settings.")
         rows = [row for race in races for row in ranking(race)]
         settings = pd.DataFrame([row.pop("settings") for row in rows])
-        return pd.DataFrame(rows).join(settings, rsuffix="_setting")
+        return pd.DataFrame(rows).join(settings.rename(columns={name: f"{name}_setting" for name in rows[0]}))
 
     def export(self, out: Location, *, all_runs: bool = False) -> "Exported":
         """Writes `results()` to a .csv or .parquet file, in little memory whatever its size."""

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 from clusters import Cluster, is_launched
-from sweeps import User, free_port, wait_until
+from sweeps import User, free_port, points, undisturbed, wait_until
 
 import viac_ray
+from viac_ray.storage.lease import live_holder
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,15 @@ def refusal(user, address, *arguments, **variables):
     assert said.startswith("viac: ") and len(said.splitlines()) <= 2, said
     assert not (user.storage / "s").exists() and not list(user.storage.glob(".preflight*"))
     return said
+
+
+def test_a_search_runs_detached(user, cluster):
+    search = ["actor_lr=[1e-6, 0.01]", "seeds=2", "search={confirm_seeds: 5}", "resources.runs_per_trial=5"]
+    assert "no longer needs" in user.run("sweep", "s.yaml", *search, "--address", cluster.url, "--detach")
+    wait_until(lambda: not live_holder(user.sweep.lease))
+    status = json.loads(user.run("status", "s", "--json"))
+    assert status["search"]["done"] and len(status["search"]["winners"]) == 1
+    assert points(user.export()) == undisturbed(user.sweep.last_launch().runs)
 
 
 def test_doctor_passes_a_sound_cluster(user, cluster, mlflow):

@@ -135,6 +135,14 @@ def test_a_sweep_on_three_nodes_is_requeued_twice_and_loses_nothing(slurm):
         assert points(user.export()) == undisturbed(user.sweep.last_launch().runs) != []
 
 
+def test_a_search_ends_well_though_it_cuts_runs(slurm):
+    sweep = {"actor_lr": [1e-6, 0.01], "seeds": 2, "steps": 150, "search": {"confirm_seeds": 0}}
+    with User(slurm.folder / "search", **sweep, critic_lr=0.01, resources={"runs_per_trial": 4}) as user:
+        job = Job(slurm, user.folder, "--nodes=1", "--cpus-per-task=1", "--mem=6G")
+        job.wait_for(job.has_ended)
+        assert "ExitCode=0:0" in job.record() and "2 cut, 2 finished" in job.log(), job.log()
+
+
 def test_two_jobs_share_a_node_and_one_is_cancelled_and_one_preempted(slurm):
     with braked_user(slurm.folder / "one", seeds=1) as one, braked_user(slurm.folder / "two", seeds=1) as two:
         options = ["--nodes=1", "--nodelist=n2", "--cpus-per-task=1", "--mem=6G", "--partition=graceful"]

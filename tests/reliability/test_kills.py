@@ -83,7 +83,10 @@ def test_each_way_of_stopping_checkpoints_and_leaves_nothing_running(tmp_path):
     def start_and_step(steps, delay):
         tally = Path(tempfile.mkdtemp(dir=tmp_path))
         driver = user.start("sweep", "s.yaml", TOY_DELAY=delay, TOY_TALLY=str(tally))
-        wait_until(lambda: sum(file.stat().st_size >= steps for file in tally.iterdir()) == 2)
+        # The plan takes a few steps to time them, in a process that is no trial.
+        wait_until(lambda: "To do" in driver.output())
+        planning = set(tally.iterdir())
+        wait_until(lambda: sum(file.stat().st_size >= steps for file in set(tally.iterdir()) - planning) >= 2)
         return driver
 
     def stop_command(driver):

@@ -55,7 +55,7 @@ def sync(name: Name, storage: Storage = None, tracking_uri: TrackingUri = None) 
 
 def _current_link(sweep: "SweepFolder", uri: str, port: int) -> str:
     """First sends what a killed publisher could not, so that the link shows nothing stale."""
-    from viac_ray.report.publishing_process import publish_report
+    from viac_ray.report.publishing_process import catch_up
     from viac_ray.tracking import syncing
     from viac_ray.tracking.experiment.experiment import Experiment
     from viac_ray.tracking.experiment.links import link
@@ -68,8 +68,7 @@ def _current_link(sweep: "SweepFolder", uri: str, port: int) -> str:
     if syncing.is_stale(experiment):
         print(f"Bringing MLflow up to date with {sweep.name}.", flush=True)
         try:
-            syncing.sync(sweep, uri, print, restore=False)
+            catch_up(sweep, uri, print, restore=False)
         except UserError as error:
             print(error)
-        publish_report(sweep, uri, print)
     return link(uri, experiment.id, port)

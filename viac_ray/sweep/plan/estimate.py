@@ -109,7 +109,11 @@ def _pace(pack: Placement, task: Task, env_seconds: float, core: _Core) -> _Pace
     acting, simulating = _CALLS_PER_ACTION * core.call_seconds, runs * env_seconds / max(pack.cpus - 1, 1)
     # SAC plays one more episode, for its bias.
     episodes = settings["eval_episodes"] and settings["eval_episodes"] + (settings["algorithm"] == "sac")
-    ticks = (task.habits.truncates_at or task.time_limit) / settings["eval_every"] * bool(episodes)
+    ticks = (
+        (task.habits.truncates_at or task.evaluation_steps(settings["gamma"]))
+        / settings["eval_every"]
+        * bool(episodes)
+    )
     playing = acting + simulating + ticks * (acting + episodes * simulating)
 
     flops = runs * flops_per_step(settings, task.obs_size + task.action_size)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from viac_ray.envs.bias import usable_steps
 from viac_ray.envs.make import Task, load_task
 from viac_ray.envs.state.carried import METHODS
 from viac_ray.errors import UserError
@@ -20,8 +19,8 @@ from viac_ray.provenance.versions import current_versions, describe_changes
 from viac_ray.runs import Run, digest, is_users_code, resolve, value_of
 from viac_ray.search.entry import check_entrants
 from viac_ray.search.races import SEARCH
-from viac_ray.settings import SweepSettings
-from viac_ray.storage.labels import LABELS, TASK_SETTINGS, labels_of
+from viac_ray.settings import TASK_SETTINGS, SweepSettings
+from viac_ray.storage.labels import LABELS, labels_of
 from viac_ray.storage.run_folder import SETTLED
 from viac_ray.storage.sweep_folder import Launch, Standing, SweepFolder
 from viac_ray.sweep.plan.footprint import Footprint, footprint
@@ -222,7 +221,7 @@ def _surprises(runs: list[Run], tasks: dict[str, Task]) -> Iterator[str]:
                 f"A run of {settings['env']} may not be resumable{when}, unless it defines {METHODS}. "
                 "If nothing that it keeps shapes the task, its state is {}."
             )
-        if settings["eval_episodes"] and not usable_steps(limit, settings["gamma"]):
+        if settings["eval_episodes"] and not task.bias_steps(settings["gamma"]):
             yield (
                 f"No bias for {settings['env']}: "
                 f"{limit} steps are too few for returns at gamma {settings['gamma']}."

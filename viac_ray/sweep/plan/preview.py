@@ -13,7 +13,8 @@ from viac_ray.runs import Run, short_groups
 from viac_ray.search.confirmation import looks_at
 from viac_ray.search.cuts import ranking_steps
 from viac_ray.search.summary import standing
-from viac_ray.storage.labels import TASK_SETTINGS, group_names, labels_of
+from viac_ray.settings import TASK_SETTINGS
+from viac_ray.storage.labels import group_names, labels_of
 from viac_ray.sweep.plan.effort import duration
 from viac_ray.sweep.plan.estimate import Estimate, estimate
 from viac_ray.sweep.plan.packing import Waiting, form_packs, share_of

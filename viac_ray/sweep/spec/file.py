@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from viac_ray.errors import UserError, nearest
-from viac_ray.redact import remember_secrets
+from viac_ray.runs import remember_secrets_of
 from viac_ray.sweep.spec.parsing import parse, plain
 
 PRESETS = Path(__file__).parents[2] / "presets"
@@ -80,7 +80,7 @@ def override(document: dict[str, Any], overrides: Overrides) -> set[str]:
             ]
         document[key] = _set_on_axis(document.get(key), parts, value, name)
     document |= plain(document)
-    remember_secrets(document.get("env_config"))
+    remember_secrets_of(document)
     return {name.partition(".")[0] for name in given}
 
 
