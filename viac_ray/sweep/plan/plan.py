@@ -221,7 +221,7 @@ def _surprises(runs: list[Run], tasks: dict[str, Task]) -> Iterator[str]:
                 f"A run of {settings['env']} may not be resumable{when}, unless it defines {METHODS}. "
                 "If nothing that it keeps shapes the task, its state is {}."
             )
-        if settings["eval_episodes"] and not task.bias_steps(settings["gamma"]):
+        if settings["eval_episodes"] and not task.gives_bias(settings["gamma"]):
             yield (
                 f"No bias for {settings['env']}: "
                 f"{limit} steps are too few for returns at gamma {settings['gamma']}."
