@@ -43,10 +43,10 @@ def simulating(task: str, count: int, steps: int) -> float:
     space = envs.action_space
     actions = np.random.default_rng(0).uniform(space.low, space.high, (steps, count, *space.shape))
     envs.reset()
-    started = time.perf_counter()
+    started = time.process_time()
     for action in actions:
         envs.step(action)
-    return count * steps / (time.perf_counter() - started)
+    return count * steps / (time.process_time() - started)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,17 @@
 """Steps a second without learning, against EnvPool: `python benchmarks/simulators.py [TASK ...]`.
 
-Both step 64 simulators with uniform random actions, on one core of an idle Linux, for whole episodes.
+Both step 64 simulators with uniform random actions, on one core, for whole episodes. Seconds are CPU time,
+which for us is that of every process of `viac sweep`, Ray's and MLflow's included.
 """
 
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from statistics import geometric_mean
 
+import numpy as np
+import psutil
 from measure import one_core, peer_rate, rows_of_sweep, show, show_machine
 
 from viac_ray.sweep.spec.file import read_document
@@ -15,15 +21,34 @@ ENVPOOL = ["envpool==1.2.5"]
 
 
 def through_sweep(tasks: list[str]) -> dict[str, float]:
-    """Ray and MLflow share the core. The first episode is left out, as it includes the start."""
-    steps = (1 + EPISODES) * EPISODE
-    rows = rows_of_sweep(
-        {"env": tasks, "seeds": RUNS, "steps": steps, "learning_starts": steps + 1}
-        | {"eval_every": EPISODE, "eval_episodes": 0}
-        | {"resources": {"runs_per_trial": RUNS, "cpus_per_trial": 1, "gpus_per_trial": 0, "max_trials": 1}}
-    )
-    times = {(run.settings["env"], row["step"]): row["time"] / 1000 for run, row in rows}
-    return {task: RUNS * EPISODES * EPISODE / (times[task, steps] - times[task, EPISODE]) for task in tasks}
+    """The first episode is left out, as it includes the trial's start."""
+    steps, readings = (1 + EPISODES) * EPISODE, []
+    settings = {
+        "env": tasks,
+        "seeds": RUNS,
+        "steps": steps,
+        "learning_starts": steps + 1,
+        "eval_every": EPISODE,
+        "eval_episodes": 0,
+        "resources": {"runs_per_trial": RUNS, "cpus_per_trial": 1, "gpus_per_trial": 0, "max_trials": 1},
+    }
+    with ThreadPoolExecutor() as threads:
+        sweep = threads.submit(rows_of_sweep, settings)
+        while not sweep.done():
+            readings.append((time.time(), _childrens_seconds()))
+            time.sleep(0.2)
+    ends = {(run.settings["env"], row["step"]): row["time"] / 1000 for run, row in sweep.result()}
+    used = {key: np.interp(end, *zip(*readings, strict=True)) for key, end in ends.items()}
+    return {task: RUNS * EPISODES * EPISODE / (used[task, steps] - used[task, EPISODE]) for task in tasks}
+
+
+def _childrens_seconds() -> float:
+    """The CPU time of all processes below this one. Each also answers for its children that have ended."""
+    total = 0.0
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            total += sum(child.cpu_times()[:4])
+    return total
 
 
 def main(tasks: list[str]) -> None:
