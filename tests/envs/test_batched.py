@@ -117,6 +117,16 @@ def test_a_physics_error_ends_the_same_episodes(env, repeat, monkeypatch):
     assert all(cause.startswith("PhysicsError") and "mjWARN_BADQ" in cause for cause in causes)
 
 
+def test_a_fatal_error_in_mujoco_fails_only_its_simulator():
+    pair = Pair(2, env="cartpole-swingup")
+    pair.carry_out(Order.RESET)
+    pair.batch._batch.expand("opt.integrator")[1] = 99
+    pair.ours["order"] = Order.STEP
+    [(index, fault)] = pair.batch.carry_out().items()
+    assert (index, pair.ours["outcome"].tolist()) == (1, [Outcome.OK, Outcome.ERROR])
+    assert "integrator" in fault.cause
+
+
 def test_only_a_plain_task_of_a_known_domain_is_batched():
     def kind(**settings):
         task = load_task(settings)

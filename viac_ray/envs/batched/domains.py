@@ -23,12 +23,12 @@ def acrobot(data: Fields, task: Any) -> Result:
     arms = data("xmat", "upper_arm", "lower_arm")
     obs = {"orientations": np.hstack([arms[..., XZ], arms[..., ZZ]]), "velocity": data("qvel")}
     distance = _length(data("site_xpos", "target") - data("site_xpos", "tip"))
-    return obs, tolerance(distance, (0, data.model.site_size["target", 0]), margin=0 if task._sparse else 1)
+    return obs, tolerance(distance, (0, data.size("site", "target")[0]), margin=0 if task._sparse else 1)
 
 
 def ball_in_cup(data: Fields, task: Any) -> Result:
     offset = abs(data("site_xpos", "target") - data("xpos", "ball"))[:, PLANE]
-    room = data.model.site_size["target"][PLANE] - data.model.geom_size["ball", 0]
+    room = data.size("site", "target")[PLANE] - data.size("geom", "ball")[0]
     return {"position": data("qpos"), "velocity": data("qvel")}, (offset < room).all(axis=1)
 
 
@@ -59,7 +59,7 @@ def finger(data: Fields, task: Any) -> Result:
     if isinstance(task, suite.finger.Spin):
         return obs, obs["velocity"][:, -1] <= -suite.finger._SPIN_VELOCITY
     target = data("sensordata", "target")[:, PLANE] - hinge
-    distance = _length(target - tip) - data.model.site_size["target", 0]
+    distance = _length(target - tip) - data.size("site", "target")[0]
     return obs | {"target_position": target, "dist_to_target": distance}, distance <= 0
 
 
@@ -69,7 +69,7 @@ def fish(data: Fields, task: Any) -> Result:
     if isinstance(task, suite.fish.Upright):
         return obs, tolerance(upright, (1, 1), margin=1)
     target = _seen_from(data("geom_xmat", "mouth"), data("geom_xpos", "target") - data("geom_xpos", "mouth"))
-    radii = data.model.geom_size["mouth", 0] + data.model.geom_size["target", 0]
+    radii = data.size("geom", "mouth")[0] + data.size("geom", "target")[0]
     near = tolerance(_length(target), (0, radii), margin=2 * radii)
     return obs | {"target": target}, (7 * near + 0.5 * (upright + 1)) / 8
 
@@ -128,7 +128,7 @@ def quadruped(data: Fields, task: Any) -> Result:
 def reacher(data: Fields, task: Any) -> Result:
     offset = (data("geom_xpos", "target") - data("geom_xpos", "finger"))[:, :Z]
     obs = {"position": data("qpos"), "to_target": offset, "velocity": data("qvel")}
-    radii = data.model.geom_size["target", 0] + data.model.geom_size["finger", 0]
+    radii = data.size("geom", "target")[0] + data.size("geom", "finger")[0]
     return obs, tolerance(_length(offset), (0, radii))
 
 
@@ -156,13 +156,13 @@ TARGETS: dict[Callable, str] = {finger: "site_pos", fish: "geom_pos", reacher: "
 
 
 def _at_least(value: np.ndarray, goal: float, margin: float, at_margin: float) -> np.ndarray:
-    """1 from the goal up, falling in a straight line to `at_margin` at `margin` below it."""
-    return tolerance(value, (goal, np.inf), margin, "linear", at_margin)
+    """1 from the goal up, falling in a straight line to `at_margin` at `margin` below it, and on to 0."""
+    return np.maximum(1 - np.maximum(goal - value, 0) / margin * (1 - at_margin), 0)
 
 
 def _gentleness(data: Fields) -> np.ndarray:
     """1 for no control, and 0.8 for full control."""
-    return (4 + tolerance(data("ctrl"), margin=1, value_at_margin=0, sigmoid="quadratic").mean(axis=1)) / 5
+    return (4 + np.maximum(1 - data("ctrl") ** 2, 0).mean(axis=1)) / 5
 
 
 def _seen_from(frame: np.ndarray, vectors: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Reading MuJoCo's data by name, for some simulations of a batch."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ class Fields:
     def __init__(self, batch: Batch, physics: Any) -> None:
         self._batch, self._named = batch, physics.named.data
         self._places: dict[tuple[str, ...], tuple[np.ndarray, Any]] = {}
-        self.model = physics.named.model  # Only what all episodes have in common may be read from it.
+        # A geom's or a site's size is the same in every episode.
+        self.size = cache(lambda kind, name: getattr(physics.named.model, f"{kind}_size")[name].copy())
         self.rows: slice | np.ndarray = slice(None)
 
     def __call__(self, field: str, *names: str) -> np.ndarray:

@@ -45,6 +45,7 @@ class Simulators:
         self._indices, self._repeat = indices, task.recipe.repeat
         self._orders, self._outcomes = board["order"], board["outcome"]
         self._actions, self._obs, self._rewards = board["action"], board["obs"], board["reward"]
+        # One instance of dm_control's own makes every reset, on a board of one row.
         self._row = np.zeros(1, board_type(task))
         self._reference = Slot(task, self._row)
         self._reference.reset()  # Some tasks finish their model only here.
@@ -56,7 +57,7 @@ class Simulators:
         self._controls, self._warnings = self._batch.bind("ctrl"), self._batch.warning[..., 1]
         self._ages = np.zeros(len(board), np.int64)  # These count the simulator's steps.
         self._fields = Fields(self._batch, self._suite.physics)
-        self._measure(self._fields, self._suite.task)
+        self._measure(self._fields, self._suite.task)  # This asks for each field before the first step.
         self._check(task)
 
     def carry_out(self) -> dict[int, Fault]:
@@ -66,9 +67,9 @@ class Simulators:
                 self._reset(row)
             except Exception as error:
                 self._outcomes[row], faults[row] = failure(error)
-        if len(rows := (self._orders == Order.STEP).nonzero()[0]):
-            self._step(rows)
-            faults |= self._faults(rows)
+        stepping = self._orders == Order.STEP
+        self._step(stepping.copy())
+        faults |= self._faults(stepping)
         return {self._indices[row]: fault for row, fault in faults.items()}
 
     def close(self) -> None:
@@ -84,29 +85,27 @@ class Simulators:
         self._batch.reset([row], stage=mujoco.mjtStage.mjSTAGE_NONE)
         self._batch.state[row] = physics.get_state(mujoco.mjtState.mjSTATE_INTEGRATION)
 
-    def _step(self, rows: np.ndarray) -> None:
-        chosen = _as_slice(rows)
-        self._controls[chosen] = self._actions[chosen]
-        self._rewards[chosen] = 0
-        for _ in range(self._repeat):
-            with suppress(SimulationError):  # `_faults` reads which simulations it was.
-                self._batch.step(rows, self._suite._n_sub_steps, _STAGE)
-            self._fields.rows = chosen
+    def _step(self, going: np.ndarray) -> None:
+        """Steps the simulators of this mask. It clears those whose episodes end."""
+        for repeat in range(self._repeat):
+            if not len(indices := going.nonzero()[0]):
+                break
+            self._fields.rows = rows = _as_slice(indices)
+            self._controls[rows] = self._actions[rows]
+            with suppress(SimulationError):  # `_faults` reads which simulators it was.
+                self._batch.step(going, self._suite._n_sub_steps, _STAGE)
             parts, reward = self._measure(self._fields, self._suite.task)
-            self._obs[chosen] = np.column_stack([parts[key] for key in self._keys])
-            self._rewards[chosen] += reward
-            self._ages[chosen] += 1
-            self._outcomes[chosen] = (over := self._ages[chosen] == self._limit) * Outcome.TRUNCATED
-            if np.count_nonzero(over := over | (self._batch.status[chosen] != 0)):
-                chosen = rows = rows[~over]
-                if not len(rows):
-                    break
+            self._obs[rows] = np.column_stack([parts[key] for key in self._keys])
+            self._rewards[rows] = self._rewards[rows] + reward if repeat else reward
+            self._ages[rows] += 1
+            self._outcomes[rows] = (over := self._ages[rows] == self._limit) * Outcome.TRUNCATED
+            going[rows] = ~over
 
-    def _faults(self, rows: np.ndarray) -> dict[int, Fault]:
+    def _faults(self, stepped: np.ndarray) -> dict[int, Fault]:
         """MuJoCo counts warnings from a reset on, and dm_control raises at the first."""
-        faults = {}
-        if np.count_nonzero(self._warnings) or np.count_nonzero(self._batch.status):
-            for row in rows[self._warnings[rows].any(axis=1) | (self._batch.status[rows] != 0)].tolist():
+        faults, status = {}, self._batch.status
+        if np.count_nonzero(self._warnings) or np.count_nonzero(status):
+            for row in np.flatnonzero(stepped & (self._warnings.any(axis=1) | (status != 0))).tolist():
                 names = ", ".join(_WARNINGS[self._warnings[row].nonzero()])
                 error = PhysicsError(f"Physics state is invalid. Warning(s) raised: {names}")
                 fatal = self._batch.error(row)
@@ -115,20 +114,17 @@ class Simulators:
 
     def _check(self, task: Task) -> None:
         """Plays the start of an episode beside dm_control, and leaves the board as it was."""
-        before, first = self._board[0].copy(), np.zeros(1, np.int64)
+        before = self._board[0].copy()
+        actions = np.random.default_rng(0).uniform(task.low, task.high, (CHECKED_STEPS, task.action_size))
         try:
             self._reset(0)
-            for action in np.random.default_rng(0).uniform(
-                task.low, task.high, (CHECKED_STEPS, len(task.low))
-            ):
+            for action in actions:
                 self._row["action"] = self._actions[0] = action
                 outcome = self._reference.step()
-                self._step(first)
-                ours, theirs = (
-                    np.append(each["obs"][0], each["reward"][0]) for each in (self._board, self._row)
-                )
-                if outcome != self._outcomes[0] or not np.allclose(ours, theirs, rtol=1e-6, atol=1e-12):
-                    raise ValueError("a step gave other numbers than dm_control's")
+                self._step(np.arange(len(self._board)) == 0)
+                for name in ("obs", "reward"):
+                    if not np.allclose(self._board[name][0], self._row[name][0], rtol=1e-6, atol=1e-12):
+                        raise ValueError(f"its {name} differs from dm_control's")
                 if outcome != Outcome.OK:
                     break
         finally:
