@@ -75,7 +75,10 @@ def largest_errors(path, device="cpu", **changes):
         return seen["y"][-1][None]
 
     def rows(key):
-        return Batch(*(trace[f"data/{field}"][trace[key].long()][None].float() for field in Batch._fields))
+        step = {name: trace[f"data/{name}"][trace[key].long()][None].float() for name in Batch._fields[:5]}
+        return Batch(
+            **step, discount=settings["gamma"] * (1 - step["terminated"]), successor=step["next_obs"]
+        )
 
     @torch.no_grad()
     def probe():

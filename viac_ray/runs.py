@@ -3,13 +3,14 @@
 import hashlib
 import json
 import pkgutil
+import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError, create_model
+from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from viac_ray.errors import UserError, nearest, one_line
@@ -23,6 +24,7 @@ from viac_ray.settings import (
     Declared,
     Needs,
     OperatorSettings,
+    PositiveCount,
     SilentAt,
     SweepSettings,
 )
@@ -46,8 +48,22 @@ class Scope:
 
 @cache
 def algorithm_settings(algorithm: str) -> type[AlgorithmSettings]:
-    """The model of an algorithm's settings. Finding it does not import torch."""
-    return pkgutil.resolve_name(f"viac_ray.agents.{BUILT_IN_ALGORITHMS[algorithm].settings}")
+    """The model of an algorithm's settings. Only a user's algorithm imports its module, and so torch."""
+    if is_users_code(algorithm):
+        return _users_settings("algorithm", algorithm, "Agent", AlgorithmSettings, RESERVED - set(SCOPES))
+    return pkgutil.resolve_name(f"viac_ray.agents.algorithms.{BUILT_IN_ALGORITHMS[algorithm].settings}")
+
+
+def _users_settings(part: str, reference: str, base: str, model: type[Model], taken: set[str]) -> type[Model]:
+    try:
+        declared = getattr(pkgutil.resolve_name(reference), "Settings", None)
+    except Exception as error:
+        raise UserError(f"`{part}`: cannot import {reference} ({one_line(error)}).") from error
+    if not (isinstance(declared, type) and issubclass(declared, model)):
+        raise UserError(f"`{part}`: {reference} must subclass viac_ray.{base}, with {model.__name__}.")
+    if clashes := sorted(taken & set(declared.model_fields)):
+        raise UserError(f"`{part}`: {reference} has a setting `{clashes[0]}`, a name in use. Rename it.")
+    return declared
 
 
 def mark_of(declared: FieldInfo, kind: type[Mark]) -> Mark | None:
@@ -119,8 +135,7 @@ class Run:
     @property
     def pack_key(self) -> str:
         """Runs with the same key may share a pack, since their shapes and control flow agree."""
-        own = per_run_settings(self.settings["operator"])
-        return digest({**{k: v for k, v in self.settings.items() if k not in own}, "steps": self.steps})
+        return digest({**self.settings, **dict.fromkeys(floats_of(self.settings), 0.0), "steps": self.steps})
 
 
 def remember_secrets_of(settings: Mapping[str, Any]) -> None:
@@ -153,6 +168,8 @@ def validate(model: type[Model], given: Mapping[str, Any]) -> Model:
         hint = model.model_fields[name].description or ""
         if isinstance(value, str) and "," in value:
             hint = "Write a list in brackets, as [1, 2], and a number without commas, as 0.5 or 10_000."
+        if isinstance(value, Mapping) and "over" in value:
+            hint = "Only an operator's floats, such as `expectile`, can follow a schedule."
         shown = "empty" if value is None else redact(repr(value))[:60]
         raise UserError(f"`{name}` is {shown}, but {problem}. {hint}") from None
 
@@ -165,44 +182,87 @@ def operator_settings(operator: str) -> type[OperatorSettings]:
     if not is_users_code(operator):
         hint = nearest(operator, OPERATORS, f"Choose from {', '.join(OPERATORS)}, or my_module:MyOperator.")
         raise UserError(f"`operator` is {operator!r}, which is unknown. {hint}")
-    try:
-        declared = getattr(pkgutil.resolve_name(operator), "Settings", None)
-    except Exception as error:
-        raise UserError(f"`operator`: cannot import {operator} ({one_line(error)}).") from error
-    if not (isinstance(declared, type) and issubclass(declared, OperatorSettings)):
-        raise UserError(f"`operator`: {operator} must subclass viac_ray.Operator, with OperatorSettings.")
-    if taken := sorted(RESERVED & set(declared.model_fields)):
-        raise UserError(f"`operator`: {operator} has a setting `{taken[0]}`, a name in use. Rename it.")
-    return declared
+    return _users_settings("operator", operator, "Operator", OperatorSettings, RESERVED)
 
 
 @cache
 def per_run_settings(operator: str) -> tuple[str, ...]:
-    """The operator's settings in which the runs of one pack may differ."""
+    """The operator's settings in which the runs of one pack may differ, and which may follow a schedule."""
     fields = operator_settings(operator).model_fields
     return tuple(name for name, declared in fields.items() if declared.annotation is float)
+
+
+def forget_users_code() -> None:
+    """Call it when a name such as `my_module:MyAgent` may have come to mean another class."""
+    for lookup in (algorithm_settings, operator_settings, per_run_settings):
+        lookup.cache_clear()
+
+
+def floats_of(settings: Settings) -> list[str]:
+    """The settings in which packmates may differ from a run: its algorithm's floats and its operator's."""
+    operator = settings["operator"]
+    others = operator_settings(operator).model_fields
+    own = [name for name, value in settings.items() if isinstance(value, float) and name not in others]
+    return [*own, *per_run_settings(operator)]
 
 
 def resolve(given: Mapping[str, Any]) -> tuple[Settings, set[str]]:
     """A run's settings, checked and with defaults filled in, and those of the given names that it uses."""
     remember_secrets_of(given)
-    common = _validate_own(AlgorithmSettings, given)
-    declared = operator_settings(common.operator)
-    if common.algorithm not in declared.algorithms:
-        raise UserError(
-            f"`operator: {common.operator}` is not defined for `algorithm: {common.algorithm}`, "
-            f"only for {', '.join(declared.algorithms)}. Use `variants` to pair them."
-        )
-    values = dict(_validate_own(algorithm_settings(common.algorithm), given))
+    named = validate(AlgorithmSettings, {k: given[k] for k in ("env", "algorithm", "operator") if k in given})
+    _check_pairing(named.algorithm, named.operator)
+    model = algorithm_settings(named.algorithm)
+    checked, fields = _validate_own(model, given), model.model_fields
+    values = {name: getattr(checked, name) for name in SCOPES if name in fields}
+    values |= checked.model_dump(mode="json", exclude=set(SCOPES))
+    values |= {"env": re_spell_env(named.env), "algorithm": named.algorithm, "operator": named.operator}
+    if checked.target_critics > checked.critics and "target_critics" in given:
+        raise UserError(f"`target_critics` is {checked.target_critics}, which is more than `critics`.")
+    values["target_critics"] = min(checked.target_critics, checked.critics)
     settings = {
-        name: values[name]
-        for name, scope in SCOPES.items()
-        if name in values and (not scope.needs or values[scope.needs.setting] == scope.needs.value)
+        name: value
+        for name, value in values.items()
+        if not (needs := mark_of(fields[name], Needs)) or values[needs.setting] == needs.value
     }
-    settings["env"] = re_spell_env(common.env)
-    settings |= _validate_own(declared, given).model_dump(mode="json")
-    used = set(given) & set(settings)
-    return {k: v for k, v in settings.items() if k not in SCOPES or v != SCOPES[k].silent_at}, used
+    # A value that is left out must come back as the default, which a user's algorithm may have changed.
+    usual = [k for k, field in AlgorithmSettings.model_fields.items() if field.default == fields[k].default]
+    silent = [name for name in usual if settings[name] == SCOPES[name].silent_at]
+    settings |= _operators_values(named.operator, given)
+    return {k: v for k, v in settings.items() if k not in silent}, set(given) & set(settings)
+
+
+def _check_pairing(algorithm: str, operator: str) -> None:
+    ours, theirs = algorithm_settings(algorithm), operator_settings(operator)
+    pair = f"`operator: {operator}` is not defined for `algorithm: {algorithm}`"
+    if algorithm not in theirs.algorithms and set(theirs.algorithms) != set(ALGORITHMS):
+        raise UserError(f"{pair}, only for {', '.join(theirs.algorithms)}. Use `variants` to pair them.")
+    if ours.operators is not None and operator not in ("none", *ours.operators):
+        raise UserError(f"{pair}, which takes only {', '.join(dict.fromkeys(['none', *ours.operators]))}.")
+    if shared := sorted(ours.model_fields.keys() & theirs.model_fields.keys()):
+        raise UserError(f"{pair}, as both have a setting `{shared[0]}`. Rename yours.")
+
+
+def _operators_values(operator: str, given: Mapping[str, Any]) -> Settings:
+    """The operator's settings. Both ends of a schedule are checked as plain values are."""
+    lines = {name: given[name] for name in per_run_settings(operator) if isinstance(given.get(name), Mapping)}
+    for name, line in lines.items():
+        if set(line) != {"from", "to", "over"}:
+            raise UserError(f"`{name}` is not a number or a schedule, as {{from: 0.5, to: 0.8, over: 1M}}.")
+    first, last = (
+        _validate_own(operator_settings(operator), {**given, **{k: v[end] for k, v in lines.items()}})
+        for end in ("from", "to")
+    )
+    values = first.model_dump(mode="json")
+    for name, line in lines.items():
+        try:
+            steps = TypeAdapter(PositiveCount).validate_python(line["over"])
+        except ValidationError:
+            raise UserError(
+                f"`{name}`: `over` is {line['over']!r}, but should be a count of steps."
+            ) from None
+        if values[name] != getattr(last, name):
+            values[name] = {"from": values[name], "to": getattr(last, name), "over": steps}
+    return values
 
 
 def _validate_own(model: type[Model], given: Mapping[str, Any]) -> Model:
@@ -248,12 +308,30 @@ def describe(settings: Settings, leave_out: Collection[str] = ()) -> str:
     algorithm, operator = settings["algorithm"], settings["operator"]
     defaults = default_settings(algorithm) | {"target_samples": 1, "improve_on": "next_obs"}
     changed = [
-        f"{name}={value}"
+        f"{name}={spelled(name, value)}"
         for name, value in sorted(settings.items(), key=lambda item: (item[0] in SCOPES, item[0]))
         if name not in ("env", "algorithm", "operator", *leave_out) and value != defaults.get(name, ...)
     ]
     named = [] if operator in ("none", "expectile") else [operator]
     return " ".join(filter(None, [settings["env"], algorithm, *named, *changed, mark]))
+
+
+def spelled(name: str, value: Any, otherwise: Callable[[Any], str] = str) -> str:
+    """A value as names show it: a schedule as `0.5..0.8@1M`, and wrappers as `my:Noise(size=3)+my:Clip`."""
+    if name == "wrappers":
+        calls = [
+            (
+                wrapper.removeprefix("gymnasium.wrappers:"),
+                ",".join(f"{k}={v!r}" for k, v in sorted(given.items())),
+            )
+            for each in value
+            for wrapper, given in each.items()
+        ]
+        return "+".join(wrapper + (given and f"({given})") for wrapper, given in calls) or "none"
+    if name != "env_config" and isinstance(value, dict) and value.keys() == {"from", "to", "over"}:
+        steps = re.sub("000$", "k", re.sub("000000$", "M", str(value["over"])))
+        return f"{value['from']}..{value['to']}@{steps}"
+    return otherwise(value)
 
 
 def secrets_mark(settings: Settings) -> str:
@@ -265,29 +343,40 @@ def secrets_mark(settings: Settings) -> str:
 
 @cache
 def default_settings(algorithm: str) -> Settings:
-    """The settings of a run that gives only its algorithm."""
+    """The settings of a run that gives only its algorithm. A user's is not imported, and gets TD3's."""
+    if is_users_code(algorithm):
+        return default_settings("td3") | {"algorithm": algorithm}
     return resolve({"env": "", "algorithm": algorithm})[0]
 
 
-def declared_names(operators: set[str]) -> set[str]:
-    """The settings of runs that use built-in operators, or the given ones."""
-    return set(SCOPES).union(*(operator_settings(name).model_fields for name in [*OPERATORS, *operators]))
+def declared_names(operators: set[str], algorithms: Iterable[str] = ()) -> set[str]:
+    """The settings of runs that use built-in operators and algorithms, or the given ones."""
+    models = [*map(operator_settings, [*OPERATORS, *operators]), *map(algorithm_settings, algorithms)]
+    return set(SCOPES).union(*(model.model_fields for model in models))
 
 
-def unused_setting(name: str, operators: set[str]) -> UserError:
+def unused_setting(name: str, operators: set[str], algorithms: Collection[str] = ()) -> UserError:
     """Why a given setting reached no run."""
     if name == "tau":
         return UserError(
             "`tau` is ambiguous. Write `expectile` for the paper's tau, or `polyak` for RLlib's."
         )
-    if scope := SCOPES.get(name):
-        algorithms = " or ".join(scope.algorithms)
-        needed = f"`algorithm` {algorithms}"
-        if scope.needs:
-            needed = f"`algorithm: {algorithms}` and `{scope.needs.setting}: {scope.needs.value}`"
+    scope = SCOPES.get(name)
+    if users := [
+        each for each in (*ALGORITHMS, *algorithms) if name in algorithm_settings(each).model_fields
+    ]:
+        choices = " or ".join(dict.fromkeys(users))
+        needed = f"`algorithm` {choices}"
+        if scope and scope.needs:
+            needed = f"`algorithm: {choices}` and `{scope.needs.setting}: {scope.needs.value}`"
         return UserError(f"No run uses `{name}`: it needs {needed}.")
     fields = {operator: operator_settings(operator).model_fields for operator in [*OPERATORS, *operators]}
     if owners := [operator for operator in fields if name in fields[operator]]:
         return UserError(f"No run uses `{name}`: it needs `operator` {' or '.join(owners)}.")
-    known = declared_names(operators) | {*Budget.model_fields, *SweepSettings.model_fields, "variants"}
+    known = {
+        *declared_names(operators, algorithms),
+        *Budget.model_fields,
+        *SweepSettings.model_fields,
+        "variants",
+    }
     return UserError(f"`{name}` is not a setting. {nearest(name, known, 'See docs/settings.md.')}")

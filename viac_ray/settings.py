@@ -1,7 +1,7 @@
 """Every setting, once: its type, default, range and help.
 
-An algorithm's own settings are beside its code, in agents/. The sweep file's checks, the RLlib configs, the
-JSON Schema and docs/settings.md are all made from these declarations.
+An algorithm's own settings are beside its code, in agents/algorithms/. The sweep file's checks, the RLlib
+configs, the JSON Schema and docs/settings.md are all made from these declarations.
 """
 
 import re
@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 
 class BuiltIn(NamedTuple):
-    """Where an algorithm's two classes are, under viac_ray.agents. Only the agent's module imports torch."""
+    """Where an algorithm's two classes are, in agents/algorithms/. Only the agent's module imports torch."""
 
     settings: str
     agent: str
@@ -59,6 +59,13 @@ def _check_label(label: str) -> str:
     return label
 
 
+def _check_algorithm(name: str) -> str:
+    if not (name in ALGORITHMS or is_users_code(name)):
+        *others, last = map(repr, ALGORITHMS)
+        raise ValueError(f"should be {', '.join(others)} or {last}, or name a class of your own")
+    return name
+
+
 def _in_order(given: Any) -> Any:
     """Wrappers as a list of one-entry mappings, whose order no sorting of keys can change."""
     groups = given if isinstance(given, list | tuple) else [given]
@@ -100,6 +107,13 @@ Width = Annotated[int, *_within(int, ge=1, le=65_536)]
 Depth = Annotated[int, *_within(int, ge=1, le=32)]
 Repeats = Annotated[int, *_within(int, ge=1, le=4096)]
 OptionalRepeats = Annotated[int, *_within(int, ge=0, le=4096)]
+CriticCount = Annotated[int, *_within(int, ge=1, le=256)]
+AlgorithmName = Annotated[
+    str,
+    BeforeValidator(_lower),
+    AfterValidator(_check_algorithm),
+    WithJsonSchema({"anyOf": [{"enum": list(ALGORITHMS)}, {"type": "string", "pattern": ":"}]}),
+]
 Wrappers = Annotated[
     list[dict[str, dict[str, JsonValue]]],
     BeforeValidator(_in_order),
@@ -137,28 +151,39 @@ class Networks(NamedTuple):
 class Declared(BaseModel):
     """Checked, frozen settings. The docstring under each field is its help."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        # Otherwise `n: int = 1e3` would enter a run's id as 1000.0 when it is left out, and else as 1000.
+        validate_default=True,
+    )
 
 
 class AlgorithmSettings(Declared):
     """The settings of every algorithm. Each one's subclass adds its own, and may change a default."""
 
+    operators: ClassVar[tuple[str, ...] | None] = None  # If it names some, all others are refused.
+
     env: str
     """A dm_control task (`walker-walk`) or a Gymnasium id with Box actions (`my_module:MyEnv-v0`)."""
-    algorithm: Annotated[Literal[ALGORITHMS], BeforeValidator(_lower)] = "td3"  # type: ignore[valid-type]
-    """The actor-critic algorithm."""
+    algorithm: AlgorithmName = "td3"
+    """The actor-critic algorithm: `td3`, `sac`, `td7`, or `my_module:MyAgent`."""
     operator: Annotated[str, BeforeValidator(_lower)] = "none"
     """The value-improvement operator: a built-in's name, or `my_module:MyOperator`."""
     env_config: Annotated[dict[str, JsonValue], SilentAt({})] = {}
     """Keyword arguments for the environment (for dm_control, for its task)."""
     max_episode_steps: Annotated[PositiveCount | None, SilentAt(None)] = None
-    """A time limit in place of the environment's own. Needed if it has none."""
+    """A time limit in the simulator's steps, in place of the environment's own. Needed if it has none."""
     action_repeat: Annotated[Repeats, SilentAt(1)] = 1
-    """Simulator steps for each action, whose rewards are added up. Every other setting counts actions."""
-    wrappers: Annotated[Wrappers, SilentAt([])] = Field(default={}, validate_default=True)
+    """Simulator steps for each action, whose rewards are added up. Steps in other settings count actions."""
+    wrappers: Annotated[Wrappers, SilentAt([])] = {}  # type: ignore[assignment]
     """Gymnasium wrappers and their arguments, innermost first: `{"my_module:MyWrapper": {size: 3}}`."""
     gamma: Discount = 0.99
     """The discount."""
+    n_step: Annotated[int, *_within(int, ge=1, le=1000), SilentAt(1)] = 1
+    """Rewards in each target. It stops at an episode's end, and bootstraps at a time limit."""
     actor_lr: Rate = 3e-4
     """The actor's Adam learning rate."""
     critic_lr: Rate = 3e-4
@@ -167,6 +192,16 @@ class AlgorithmSettings(Declared):
     """Units in each hidden layer."""
     hidden_layers: Depth = 2
     """Hidden layers in each network."""
+    layer_norm: Annotated[bool, SilentAt(False)] = False
+    """Whether the critics' hidden layers have a LayerNorm before their activation."""
+    critics: Annotated[CriticCount, SilentAt(2)] = 2
+    """How many critics are trained."""
+    target_critics: Annotated[CriticCount, SilentAt(2)] = 2
+    """Over how many critics, drawn at each update, the target takes its minimum. It is 1 for one critic."""
+    normalize_obs: Annotated[bool, SilentAt(False)] = False
+    """Whether observations are standardised by running statistics, which the policy keeps."""
+    reset_every: Annotated[PositiveCount | None, SilentAt(None)] = None
+    """Steps between fresh networks and optimisers. The replay is kept."""
     learning_starts: PositiveCount = 10_000
     """Steps of uniform random actions before the first update."""
     buffer_size: PositiveCount = 1_000_000
@@ -186,11 +221,11 @@ class AlgorithmSettings(Declared):
     precision: Annotated[Literal["float32", "tf32"], BeforeValidator(_lower), SilentAt("float32")] = "float32"
     """`tf32` lets a GPU round the inputs of matrix products to 10 bits. CPUs always use float32."""
     revision: Annotated[PositiveCount, SilentAt(1)] = 1
-    """Raise it after editing your own environment or operator, to get new runs."""
+    """Raise it after editing your own environment, operator or algorithm, to get new runs."""
 
     def networks(self) -> Networks:
-        """An actor and two critics, unless the algorithm says otherwise."""
-        return Networks(trained=3, square_layers=self.hidden_layers - 1)
+        """An actor and the critics, unless the algorithm says otherwise."""
+        return Networks(trained=1 + self.critics, square_layers=self.hidden_layers - 1)
 
 
 class PolyakSettings(AlgorithmSettings):
@@ -201,12 +236,9 @@ class PolyakSettings(AlgorithmSettings):
 
 
 class OperatorSettings(Declared):
-    """An operator's own settings. Runs in one pack may differ in its floats."""
+    """An operator's own settings. Runs in one pack may differ in its floats, which may follow a schedule."""
 
-    # Defaults are converted as given values are. Otherwise `n: int = 1e3` would enter a run's id as
-    # 1000.0 when it is left out, and as 1000 when it is written.
-    model_config = ConfigDict(validate_default=True)
-    algorithms: ClassVar[tuple[str, ...]] = ALGORITHMS
+    algorithms: ClassVar[tuple[str, ...]] = ALGORITHMS  # Naming all of these also admits users' algorithms.
 
 
 class ExpectileSettings(OperatorSettings):

@@ -70,7 +70,7 @@ def test_scopes_follow_from_the_declarations():
 
 def test_resolving_and_estimating_memory_import_no_torch():
     code = (
-        "import sys, viac_ray.agents.td7_settings, viac_ray.runs, viac_ray.sweep.plan.footprint;"
+        "import sys, viac_ray.agents.algorithms.td7_settings, viac_ray.runs, viac_ray.sweep.plan.footprint;"
         "[viac_ray.runs.default_settings(each) for each in viac_ray.settings.ALGORITHMS];"
         "sys.exit('torch' in sys.modules)"
     )

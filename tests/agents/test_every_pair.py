@@ -2,18 +2,11 @@
 
 import pytest
 import torch
-from packs import PAIRS, assert_same_state, make_pack, results, transplant
+from packs import PAIRS, assert_same_state, eager, make_pack, results, transplant
 
 pytestmark = pytest.mark.parametrize(("algorithm", "operator"), PAIRS)
 DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 RUNS = [{"seed": 3, "expectile": 0.6}, {"seed": 4, "expectile": 0.9}, {"seed": 5, "expectile": 0.7}]
-
-
-def eager_on_a_cpu(pack):
-    """Recording takes most of a short test's time, and a test below holds a tape to the eager result."""
-    if pack.engine.device.type == "cpu":
-        pack.engine.record = None
-    return pack
 
 
 @DEVICES
@@ -37,7 +30,7 @@ def test_learns_the_toy_task(algorithm, operator, device):
 @DEVICES
 def test_a_run_in_a_pack_matches_that_run_alone(algorithm, operator, device):
     pack = make_pack(*RUNS, algorithm=algorithm, operator=operator, device=device)
-    alone = eager_on_a_cpu(make_pack(RUNS[1], algorithm=algorithm, operator=operator, device=device))
+    alone = eager(make_pack(RUNS[1], algorithm=algorithm, operator=operator, device=device))
     for each in (pack, alone):
         each.advance(32)
     assert_same_state(pack.snapshot(1), alone.snapshot(0), tolerance=2e-5)
@@ -46,7 +39,7 @@ def test_a_run_in_a_pack_matches_that_run_alone(algorithm, operator, device):
 def test_same_seed_same_result_and_another_seed_another(algorithm, operator):
     packs = [make_pack({"seed": seed}, algorithm=algorithm, operator=operator) for seed in (1, 1, 2)]
     for pack in packs:
-        eager_on_a_cpu(pack).advance(40)
+        eager(pack).advance(40)
     first, again, other = map(results, packs)
     assert first == again != other
 
@@ -60,7 +53,7 @@ def test_resume_is_exact_mid_episode_mid_burst_and_after_the_buffer_wraps(algori
         "update_every": 4,
         "device": device,
     }
-    whole, first = (eager_on_a_cpu(make_pack(*RUNS[:2], **settings)) for _ in range(2))
+    whole, first = (eager(make_pack(*RUNS[:2], **settings)) for _ in range(2))
     whole.advance(60)
     first.advance(31)
     first.advance(seconds=0)
@@ -73,14 +66,14 @@ def test_resume_is_exact_mid_episode_mid_burst_and_after_the_buffer_wraps(algori
 
 
 def test_updating_acting_and_evaluating_are_safe_to_capture(algorithm, operator):
-    eager = make_pack(*RUNS[:2], algorithm=algorithm, operator=operator)
+    plain = make_pack(*RUNS[:2], algorithm=algorithm, operator=operator)
     replayed = make_pack(*RUNS[:2], algorithm=algorithm, operator=operator)
-    eager.engine.record = None
-    for each in (eager, replayed):
+    plain.engine.record = None
+    for each in (plain, replayed):
         each.advance(40)
-    assert len(replayed.engine._graphs) >= 5 and not eager.engine._graphs
-    assert results(replayed) == results(eager)
-    assert_same_state(replayed.snapshot(1), eager.snapshot(1))
+    assert len(replayed.engine._graphs) >= 5 and not plain.engine._graphs
+    assert results(replayed) == results(plain)
+    assert_same_state(replayed.snapshot(1), plain.snapshot(1))
 
 
 @DEVICES
@@ -91,7 +84,7 @@ def test_a_nan_in_one_run_leaves_its_packmates_untouched(algorithm, operator, de
     poisoned.advance(25)
     with torch.no_grad():
         next(poisoned.engine.agent.critics.parameters())[1] = torch.nan
-    for each in (eager_on_a_cpu(healthy), poisoned):
+    for each in (eager(healthy), poisoned):
         each.advance(40)
     assert {run: ending.state for run, ending in poisoned.endings.items()} == {1: "diverged"}
     expected, got = results(healthy), results(poisoned)

@@ -106,7 +106,7 @@ def test_sampling_reaches_rows_beyond_32_bit_offsets():
     runs, steps = 40, 10**6
     if torch.cuda.mem_get_info()[0] < 10 * 2**30:
         pytest.skip("needs 10 GiB of GPU memory")
-    replay = Replay(runs, steps, 24, 6, torch.device("cuda"))
+    replay = Replay([0.99] * runs, steps, 24, 6, torch.device("cuda"))
     assert replay.rows.numel() > 2**31
     replay.rows[:] = torch.arange(runs, device="cuda")[:, None, None]
     replay.set_steps(steps)

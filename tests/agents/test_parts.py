@@ -102,11 +102,17 @@ def test_adam_is_torchs():
 
 @given(capacity=st.integers(1, 9), steps=st.integers(1, 25))
 def test_replay_samples_exactly_each_runs_own_latest_transitions(capacity, steps):
-    replay = Replay(2, capacity, 1, 1, torch.device("cpu"))
+    replay = Replay([0.5, 0.5], capacity, 1, 1, torch.device("cpu"))
     for step in range(steps):
         replay.add(torch.tensor([[step], [step + 100.0]]) + torch.arange(5) / 8)
     batch = replay.sample(noise_at(steps), 400)
     kept = list(range(max(steps - capacity, 0), steps))
     assert [each.unique().tolist() for each in batch.obs] == [kept, [step + 100 for step in kept]]
-    assert [(field.flatten() - batch.obs.flatten()).unique().item() * 8 for field in batch] == [0, 1, 2, 3, 4]
+    assert [(field.flatten() - batch.obs.flatten()).unique().item() * 8 for field in batch[:5]] == [
+        0,
+        1,
+        2,
+        3,
+        4,
+    ]
     assert replay.read(0, replay.oldest, steps)[:, 0].tolist() == kept

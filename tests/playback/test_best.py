@@ -82,7 +82,7 @@ def test_best_needs_evaluations_and_a_sweep(train):
 
 @pytest.mark.parametrize("algorithm", ["td3", "sac", "td7"])
 def test_onnx_runtime_plays_the_policy_without_us(train, tmp_path, algorithm):
-    trained = train(algorithm=algorithm, hidden_size=64)
+    trained = train(algorithm=algorithm, hidden_size=64, normalize_obs=algorithm == "sac")
     common = ["eval", "tiny", trained.run.id, "--storage", trained.storage, "--episodes", 1, "--onnx"]
     viac(*common, tmp_path / "policy.onnx")
     policy = viac_ray.load_policy("tiny", trained.run.id, trained.storage)

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import safetensors.numpy
+from packs import MODERN
 from stored import fingerprints
 
 import viac_ray
@@ -15,8 +16,9 @@ def load(trained):
 
 
 @pytest.mark.parametrize("algorithm", ["td3", "sac", "td7"])
-def test_a_loaded_policy_earns_what_training_logged(train, algorithm):
-    trained = train(algorithm=algorithm, actor_lr=0.01)
+@pytest.mark.parametrize("options", [{}, MODERN])
+def test_a_loaded_policy_earns_what_training_logged(train, algorithm, options):
+    trained = train(algorithm=algorithm, actor_lr=0.01, **options)
     policy = load(trained)
     episodes = [play(policy, policy.task.make(), number) for number in range(2)]
     assert (policy.run.id, policy.step, episodes[0].steps) == (trained.run.id, 40, 20)

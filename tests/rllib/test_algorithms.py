@@ -1,12 +1,13 @@
 """The algorithms as an RLlib user meets them."""
 
+import json
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 import toys
-from packs import assert_same_state
+from packs import assert_same_state, documented_algorithms
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.sac import SAC
 from ray.rllib.callbacks.callbacks import RLlibCallback
@@ -134,6 +135,46 @@ def test_rllibs_names_keep_rllibs_meanings():
     assert (config.tau, config.train_batch_size_per_learner) == (0.01, 64)
 
 
+def test_rllibs_names_for_the_later_options_and_a_checkpoint_with_them(tmp_path):
+    schedule = {"from": 0.5, "to": 0.9, "over": 50}
+    config = small().training(n_step=3, twin_q=False, layer_norm=True, reset_every=40, expectile=schedule)
+    config.env_runners(observation_filter="MeanStdFilter").training(action_repeat=2)
+    config.training(
+        wrappers={
+            "gymnasium.wrappers:TimeAwareObservation": {},
+            "gymnasium.wrappers:ClipReward": {"max_reward": 0},
+        }
+    )
+    algo = VISAC(json.loads(json.dumps(config.serialize(), sort_keys=True)))
+    assert algo.pack.runs == config.resolve_runs(0) and algo.pack.pool.task.obs_size == 3
+    expected = {"n_step": 3, "critics": 1, "normalize_obs": True, "expectile": schedule}
+    assert algo.pack.runs[0].settings.items() >= expected.items() and not config.twin_q
+    algo.train()
+    restored = Algorithm.from_checkpoint(algo.save_to_path(tmp_path))
+    algo.train(), restored.train()
+    assert_same_state(restored.pack.snapshot(0), algo.pack.snapshot(0))
+    obs = np.ones((1, 1, 3), np.float32)
+    evaluated = algo.pack.engine.evaluation_action(obs, 0)[0]
+    acted = algo.get_module().forward_inference({"obs": obs})["actions"]
+    np.testing.assert_allclose(acted[0, 0], evaluated[0, 0], atol=1e-6)
+
+
+def test_a_users_algorithm_keeps_its_own_defaults_and_resumes(tmp_path, monkeypatch):
+    documented_algorithms(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    config = viac_ray.CustomAlgorithmConfig().environment("toys:Reach-v0").debugging(seed=0)
+    config.training(algorithm="ddpg:DDPG", tau=0.1, action_noise=0.3, operator="expectile", hidden_size=8)
+    config.training(learning_starts=20, eval_every=25, eval_episodes=1, batch_size=8)
+    assert config.critics == config.resolve_runs(0)[0].settings["critics"] == 1
+    algo = viac_ray.CustomAlgorithm(config.training(critics=2).to_dict())
+    expected = {"critics": 2, "policy_delay": 1, "polyak": 0.1, "action_noise": 0.3, "expectile": 0.75}
+    assert algo.pack.runs[0].settings.items() >= expected.items()
+    algo.train()
+    restored = Algorithm.from_checkpoint(algo.save_to_path(tmp_path / "checkpoint"))
+    algo.train(), restored.train()
+    assert_same_state(restored.pack.snapshot(0), algo.pack.snapshot(0))
+
+
 class EpisodeWatcher(RLlibCallback):
     def on_episode_end(self, **kwargs):
         raise AssertionError
@@ -142,7 +183,7 @@ class EpisodeWatcher(RLlibCallback):
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        (lambda c: c.training(n_step=3), "n_step"),
+        (lambda c: c.training(n_step=(1, 3)), "n_step"),
         (lambda c: c.training(lr=0.1), "actor_lr"),
         (lambda c: c.training(lr=1e-3), "actor_lr"),  # RLlib's default.
         (lambda c: c.training(samples=64), "No run uses `samples`"),
@@ -161,7 +202,7 @@ class EpisodeWatcher(RLlibCallback):
         (lambda c: c.training(buffer_size=-1), "`buffer_size` is -1"),
         (lambda c: c.training(hang_seconds=0), "`hang_seconds` is 0"),
         (lambda c: c.training(samples=3), "No run uses `samples`"),
-        (lambda c: c.pack([{"seed": 0}, {"seed": 1, "gamma": 0.9}]), "A pack needs"),
+        (lambda c: c.pack([{"seed": 0}, {"seed": 1, "n_step": 2}]), "A pack needs"),
         (lambda c: c.learners(num_gpus_per_learner=2), "num_gpus_per_learner"),
     ],
 )

@@ -1,8 +1,10 @@
 """Small packs, built without RLlib."""
 
 import json
+import re
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +26,7 @@ SMALL = {
     "target_update_every": 5,
     "update_every": 1,
 }
+MODERN = {"layer_norm": True, "critics": 3, "n_step": 3, "normalize_obs": True, "reset_every": 30}
 PAIRS = [
     (algorithm, operator) for operator, declared in OPERATORS.items() for algorithm in declared.algorithms
 ]
@@ -43,6 +46,15 @@ def _task(settings):
     return replace(task, isolated=False) if task.recipe.name.startswith("toys:") else task
 
 
+def documented_algorithms(folder):
+    """Writes the algorithms of docs/extending.md into the folder, as they are printed."""
+    page = (Path(__file__).parents[2] / "docs/extending.md").read_text()
+    files = dict(re.findall(r"```\w+\n# Save as (\S+)\n(.*?)```", page, re.DOTALL))
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return files
+
+
 def results(pack):
     """Each run's rows since the last call, without what depends on the clock."""
     return [
@@ -52,6 +64,13 @@ def results(pack):
         ]
         for rows in pack.take_rows()
     ]
+
+
+def eager(pack):
+    """Recording takes most of a short test's time, and other tests hold a tape to the eager result."""
+    if pack.engine.device.type == "cpu":
+        pack.engine.record = None
+    return pack
 
 
 def transplant(source, target, runs):

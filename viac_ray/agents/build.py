@@ -8,14 +8,21 @@ from torch import Tensor
 
 from viac_ray.agents.agent import Agent
 from viac_ray.agents.networks.policies import Policy, Shape
-from viac_ray.agents.noise import Noise
-from viac_ray.runs import Run, Settings
+from viac_ray.errors import UserError
+from viac_ray.runs import Run, Settings, algorithm_settings
 from viac_ray.settings import BUILT_IN_ALGORITHMS
 
 
 def agent_class(algorithm: str) -> type[Agent]:
-    """The class that trains runs with this `algorithm`."""
-    return pkgutil.resolve_name(f"viac_ray.agents.{BUILT_IN_ALGORITHMS[algorithm].agent}")
+    """The class that trains runs with this `algorithm`: a built-in's name, or `my_module:MyAgent`."""
+    algorithm_settings(algorithm)  # It explains why a user's module cannot be imported.
+    built_in = BUILT_IN_ALGORITHMS.get(algorithm)
+    found = pkgutil.resolve_name(f"viac_ray.agents.algorithms.{built_in.agent}" if built_in else algorithm)
+    if not (isinstance(found, type) and issubclass(found, Agent)):
+        raise UserError(f"`algorithm`: {algorithm} must subclass viac_ray.Agent.")
+    if missing := sorted(found.__abstractmethods__):
+        raise UserError(f"`algorithm`: {algorithm} must define {'(), '.join(missing)}().")
+    return found
 
 
 def build_agent(
@@ -23,7 +30,7 @@ def build_agent(
 ) -> Agent:
     """A new agent for runs that share a `pack_key`. `low` and `high` bound each action."""
     settings = runs[0].settings
-    shape = _shape(settings, obs_size, low, high)
+    shape = Shape(obs_size, low, high, (settings["hidden_size"],) * settings["hidden_layers"])
     return agent_class(settings["algorithm"])(runs, shape, torch.device(device))
 
 
@@ -33,13 +40,12 @@ def build_policy(settings: Settings, weights: Mapping[str, Tensor]) -> Policy:
     `weights` are a policy file's, which have no run axis. If they do not fit the settings, this raises
     KeyError or RuntimeError.
     """
-    policy_class = agent_class(settings["algorithm"]).policy_class
     low, high = (tuple(weights[bound].ravel().tolist()) for bound in ("low", "high"))
-    shape = _shape(settings, weights[policy_class.obs_weight].shape[-1], low, high)
-    policy = policy_class(Noise([0], torch.zeros(1, 1, dtype=torch.int64)), shape)
+    if "obs_size" in weights:
+        obs_size = int(weights["obs_size"])
+    else:  # A built-in policy's first weight has a column for each number observed.
+        obs_size = weights.get("embed.weight0", weights["actor.0.weight0"]).shape[-1]
+    # Acting needs no operator, so a user's need not be at hand.
+    policy = build_agent([Run(settings | {"operator": "none"}, 0)], obs_size, low, high).policy
     policy.load_state_dict({name: weight[None] for name, weight in weights.items()})
     return policy
-
-
-def _shape(settings: Settings, obs_size: int, low: tuple[float, ...], high: tuple[float, ...]) -> Shape:
-    return Shape(obs_size, low, high, (settings["hidden_size"],) * settings["hidden_layers"])

@@ -1,6 +1,5 @@
 """What an operator may ask about a batch's next states, whichever algorithm is running."""
 
-from abc import ABC, abstractmethod
 from typing import NamedTuple
 
 import torch
@@ -26,19 +25,25 @@ def tile(x: Tensor, count: int) -> Tensor:
     return tile_columns(x.mT, count * x.shape[1]).mT
 
 
-class NextState(ABC):
-    """The next states of `batch`, as the target networks see them. `Operator.bootstrap` is given one."""
+class NextState:
+    """The next states of `batch`, as the target networks see them. `Operator.bootstrap` is given one.
 
-    def __init__(self, batch: Batch, target_q: QFunction) -> None:
-        self.batch = batch
+    The evaluated policy takes `action`, `[run, batch, action]`. A subclass may override `sample` instead.
+    """
+
+    def __init__(self, batch: Batch, target_q: QFunction, action: Tensor | None = None) -> None:
+        self.batch, self.action = batch, action
         self._target_q = target_q
 
-    @abstractmethod
     def sample(self, count: int = 1, stream: str = "target") -> Samples:
         """Actions from the policy that the baseline evaluates. Another `stream` gives other noise."""
+        if self.action is None:
+            raise ValueError("a NextState needs an `action`, or a sample() of its own")
+        action = self.action[:, None].expand(-1, count, -1, -1)
+        return Samples(action, action.new_zeros(action.shape[:-1]))
 
     def q(self, action: Tensor) -> Tensor:
-        """The smaller target critic: `[run, count, batch, action]` to `[run, count, batch]`."""
+        """The smallest target critic: `[run, count, batch, action]` to `[run, count, batch]`."""
         size = action.shape[2]
         chunks = action.flatten(1, 2).split(max(COLUMNS_AT_ONCE // size, 1) * size, dim=1)
         values = [self._target_q(chunk).amin(1) for chunk in chunks]

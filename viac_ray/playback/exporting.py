@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from viac_ray.agents.networks.normalizer import Normalizer
 from viac_ray.agents.networks.policies import Policy
 from viac_ray.errors import UserError
 
@@ -26,7 +27,7 @@ class _OneRun(nn.Module):
         self.policy = policy
 
     def forward(self, observation: Tensor) -> Tensor:
-        return self.policy(observation[None])[0]
+        return self.policy.act(observation[None])[0]
 
 
 def write_onnx(policy: Policy, file: Path, about: dict[str, object]) -> None:
@@ -80,6 +81,8 @@ def _check(data: bytes, network: _OneRun) -> None:
     limit = TOLERANCE * max(1, *map(abs, shape.low + shape.high))
     for batch in (1, 100):
         obs = np.random.default_rng(0).standard_normal((batch, shape.obs_size), np.float32)
+        if isinstance(normalizer := network.policy.normalizer, Normalizer):  # Rounding grows with the inputs.
+            obs = obs / normalizer.scale[0].numpy() + normalizer.centre[0].numpy()
         error = abs(session.run(None, {"observation": obs})[0] - network(torch.from_numpy(obs)).numpy()).max()
         if not error <= limit:
             raise UserError(

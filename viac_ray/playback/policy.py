@@ -24,7 +24,7 @@ from viac_ray.provenance.folders import folders_now, make_importable
 from viac_ray.provenance.stored import StoredCode
 from viac_ray.provenance.user_code import env_keys
 from viac_ray.redact import redact
-from viac_ray.runs import Run
+from viac_ray.runs import Run, is_users_code
 from viac_ray.storage.files import FORMAT, Damaged
 from viac_ray.storage.run_folder import Arrays, Commit, RunFolder
 from viac_ray.storage.sweep_folder import SweepFolder
@@ -46,6 +46,8 @@ class TrainedPolicy:
         self.run, self.step = run or Run(about["settings"], about["seed"]), about["step"]
         self._masked = about.get("id", self.run.id) != self.run.id
         self.carried: str = about.get("carried", "")  # This is the state that its environment offered.
+        if code and is_users_code(self.run.settings["algorithm"]):
+            self._warn_of_edits(code.stand_in())
         self._network = build_policy(self.run.settings, weights)
         self.obs_size = self._network.shape.obs_size
 
@@ -53,7 +55,7 @@ class TrainedPolicy:
     def __call__(self, observation: Any) -> np.ndarray:
         """Takes an observation as the environment gives it, or flat ones as `[..., obs]`."""
         flat = self._flatten(observation)
-        actions = self._network(torch.tensor(flat, dtype=torch.float32).reshape(1, -1, self.obs_size))
+        actions = self._network.act(torch.tensor(flat, dtype=torch.float32).reshape(1, -1, self.obs_size))
         return actions.numpy().reshape(*flat.shape[:-1], -1)
 
     def to_onnx(self, file: str | os.PathLike[str]) -> None:
@@ -82,9 +84,12 @@ class TrainedPolicy:
             raise UserError(
                 f"{self.run.settings['env']} has changed its sizes since this policy was trained."
             )
+        self._warn_of_edits(folder)
+        return replace(task, initial_state=self.carried)
+
+    def _warn_of_edits(self, folder: str | None) -> None:
         if self._code and (edits := self._code.edited(folder)):
             warnings.warn(f"{', '.join(edits)} changed after this policy was trained.", stacklevel=1)
-        return replace(task, initial_state=self.carried)
 
     @cached_property
     def _space(self) -> gym.Space:
@@ -141,6 +146,12 @@ def _stored_policy(sweep: SweepFolder, text: str, best: bool) -> TrainedPolicy:
         except Damaged as damage:
             if folder.latest() == commit:  # Else training has just replaced the checkpoint.
                 raise UserError(f"{run.name} has no policy, as {damage}.") from None
+    if commit.taken_from:
+        raise UserError(
+            f"{run.name} has no policy at step {commit.step:,}: its curve was taken over from the "
+            f"sweep {commit.taken_from}, which had trained it further. Play that sweep's, or train it in "
+            "another storage."
+        )
     raise UserError(f"{run.name} has no checkpoint yet.")
 
 

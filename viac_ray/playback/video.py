@@ -11,7 +11,7 @@ import imageio
 import numpy as np
 
 from viac_ray.envs.make import Task
-from viac_ray.envs.recipe import dm_control_of
+from viac_ray.envs.wrapping import dm_control_of
 from viac_ray.errors import UserError, one_line
 from viac_ray.playback import opengl
 from viac_ray.playback.policy import TrainedPolicy
@@ -28,6 +28,7 @@ def film(policy: TrainedPolicy, path: Path) -> Episode:
         env, render, rate = _camera(policy.task)
     except (TypeError, gym.error.Error) as error:
         raise _cannot_film(policy, one_line(error)) from None
+    rate /= policy.task.recipe.repeat
     stride, ticks = max(1, round(rate / FRAMES_PER_SECOND)), count()
 
     def shoot() -> None:

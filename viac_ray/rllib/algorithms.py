@@ -36,8 +36,9 @@ from viac_ray.rllib.env_context import create_in_context
 from viac_ray.rllib.module import check_shapes
 from viac_ray.rllib.refusals import refuse_overrides, refuse_unsupported_hooks, refuses
 from viac_ray.rllib.results import evaluation_result, training_result
-from viac_ray.runs import Run
+from viac_ray.runs import Run, is_users_code
 from viac_ray.storage.run_folder import Row
+from viac_ray.training.checks import refuse_if_unsound
 from viac_ray.training.engine import Engine
 from viac_ray.training.pack import Pack
 
@@ -147,6 +148,8 @@ class PackAlgorithm(Algorithm):
             env = ray_internals.registered_env_creator(env)
         creator = env and partial(create_in_context, env)
         task = load_task(runs[0].settings, creator, hang_seconds=own.hang_seconds)
+        if is_users_code(runs[0].settings["algorithm"]):
+            refuse_if_unsound([runs], lambda _: task)
         for note in task.notes:
             logger.warning("%s", note)
         return runs, task
@@ -386,3 +389,9 @@ class VISAC(PackAlgorithm, SAC):
     """SAC with a value-improvement operator. It is an RLlib SAC by type, but runs none of that code."""
 
     config_class = configs.VISACConfig
+
+
+class CustomAlgorithm(PackAlgorithm):
+    """Trains a `viac_ray.Agent` of your own, with any operator that it takes."""
+
+    config_class = configs.CustomAlgorithmConfig

@@ -20,7 +20,17 @@ from viac_ray.errors import UserError
 from viac_ray.rllib.learner import PackLearner
 from viac_ray.rllib.module import PackModule
 from viac_ray.rllib.refusals import HOOKS, refuse_overrides, refuses
-from viac_ray.runs import SCOPES, Run, RunSettings, operator_settings, resolve, unused_setting, validate
+from viac_ray.runs import (
+    SCOPES,
+    Run,
+    RunSettings,
+    Settings,
+    algorithm_settings,
+    operator_settings,
+    resolve,
+    unused_setting,
+    validate,
+)
 from viac_ray.settings import OPERATORS, Budget, SweepSettings, is_users_code
 
 ALIASES = {
@@ -31,6 +41,11 @@ ALIASES = {
     "num_steps_sampled_before_learning_starts": "learning_starts",
     "evaluation_duration": "eval_episodes",
     "learner_class": "_learner_class",
+}
+# RLlib's options that ask for one of our settings in other words, with the value that each of theirs means.
+_TRANSLATED: dict[str, tuple[str, dict[Any, Any]]] = {
+    "twin_q": ("critics", {True: 2, False: 1}),
+    "observation_filter": ("normalize_obs", {"NoFilter": False, "MeanStdFilter": True}),
 }
 _OPERATOR_FIELDS = {name: field for model in OPERATORS.values() for name, field in model.model_fields.items()}
 _FROM_SWEEPS = ("hang_seconds", "checkpoint_seconds")
@@ -51,7 +66,6 @@ _ALREADY_SO: dict[str, list[Any]] = {
     "replay_buffer_config": [{"type": "EpisodeReplayBuffer"}, {"type": "ReplayBuffer"}],
     "store_buffer_in_checkpoints": [True],
     "rollout_fragment_length": [1],
-    "twin_q": [True],
 }
 _INSTEAD = {
     "lr": "Set `actor_lr` and `critic_lr`.",
@@ -61,7 +75,7 @@ _INSTEAD = {
     "num_gpus": "Set `num_gpus_per_learner`.",
     "training_intensity": "Set `updates_per_step`.",
     "replay_buffer_config": "Replay is uniform, as an EpisodeReplayBuffer is, and takes only a `capacity`.",
-    "_model_config": "Set `hidden_size` and `hidden_layers`.",
+    "_model_config": "Set `hidden_size`, `hidden_layers` and `layer_norm`.",
 }
 
 
@@ -80,7 +94,7 @@ class PackConfig(AlgorithmConfig):
     An operator's setting is stored only once it is given, since its default depends on the operator.
     """
 
-    algorithm: ClassVar[str]
+    algorithm: str
     value_improved: ClassVar[bool] = False
     hang_seconds: float
     checkpoint_seconds: float | None
@@ -140,7 +154,7 @@ class PackConfig(AlgorithmConfig):
         return self._runs_on(self.env if isinstance(self.env, str) else self.env.__name__, default_seed)
 
     def _runs_on(self, env: str, default_seed: int) -> list[Run]:
-        algorithm = type(self).algorithm
+        algorithm = self._algorithm()
         changed = {
             name: value
             for name, value in self._changed_options().items()
@@ -165,13 +179,17 @@ class PackConfig(AlgorithmConfig):
                     f"{type(self).__name__} trains plain {algorithm}. Use a VI config's operator."
                 )
             if unused := sorted(set(given) - used):
-                raise _refusal(unused[0], settings["operator"], set(self._defaults()))
+                raise _refusal(unused[0], settings, set(self._defaults()))
             runs.append(Run(settings, seed, steps))
         if len({run.pack_key for run in runs}) != 1:
-            raise UserError(
-                "A pack needs runs that differ only in `seed` and their operator's float settings."
-            )
+            raise UserError("A pack needs runs that differ only in `seed` and in float settings.")
         return runs
+
+    def _algorithm(self) -> str:
+        return type(self).algorithm
+
+    def _settings_held(self) -> list[str]:
+        return list(SCOPES)
 
     def own_settings(self) -> SweepSettings:
         """`hang_seconds` and `checkpoint_seconds`, checked and read as a sweep file's are."""
@@ -210,7 +228,7 @@ class PackConfig(AlgorithmConfig):
         Tune stores this. RLlib's unused defaults would misdescribe a trial, and some are objects that
         `Tuner.restore` cannot bring back.
         """
-        plain = {name: deepcopy(self[name]) for name in [*SCOPES, *sorted(_PLAIN_OPTIONS)]}
+        plain = {name: deepcopy(self[name]) for name in [*self._settings_held(), *sorted(_PLAIN_OPTIONS)]}
         return plain | self._changed_options()
 
     def serialize(self) -> dict[str, Any]:
@@ -235,7 +253,7 @@ class PackConfig(AlgorithmConfig):
     def _options(self) -> dict[str, Any]:
         # A subclass's choice of module and Learner must survive Tune, which passes on only a dict.
         chosen = {"_rl_module_spec": self.rl_module_spec, "_learner_class": self.learner_class}
-        return super().to_dict() | chosen | {name: self[name] for name in SCOPES}
+        return super().to_dict() | chosen | {name: self[name] for name in self._settings_held()}
 
     def _changed_options(self) -> dict[str, Any]:
         defaults = self._defaults()
@@ -262,14 +280,21 @@ class PackConfig(AlgorithmConfig):
                 value["type"] = kind.__name__
         if name == "wrappers" and isinstance(value, Mapping):
             value = [{key: each} for key, each in value.items()]  # Tune's files sort a mapping's keys.
+        if name in _TRANSLATED and isinstance(value, str | bool) and value in _TRANSLATED[name][1]:
+            name, value = _TRANSLATED[name][0], _TRANSLATED[name][1][value]
         super().__setattr__(ALIASES.get(name, name), value)
 
     def __setitem__(self, name: str, value: Any) -> None:
+        if name in _TRANSLATED:
+            return setattr(self, name, value)
         super().__setitem__(ALIASES.get(name, name), value)
 
     def __getattr__(self, name: str) -> Any:
         if name in ALIASES:
             return getattr(self, ALIASES[name])
+        if name in _TRANSLATED:
+            ours, meanings = _TRANSLATED[name]
+            return next((theirs for theirs in meanings if meanings[theirs] == getattr(self, ours)), True)
         if name not in _OPERATOR_FIELDS:
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         users = operator_settings(self.operator).model_fields if is_users_code(self.operator) else {}
@@ -291,14 +316,14 @@ def _from_0_2(stored: Any) -> Any:
         return stored
     defaults = {"lr": 0.001} | {name: field.default for name, field in _OPERATOR_FIELDS.items()}
     unset = {name for name in defaults if name not in stored["given"] and stored.get(name) == defaults[name]}
-    return {name: value for name, value in stored.items() if name not in {*unset, "given"}}
+    return {name: value for name, value in stored.items() if name not in {*unset, *_TRANSLATED, "given"}}
 
 
-def _refusal(name: str, operator: str, known: set[str]) -> UserError:
+def _refusal(name: str, settings: Settings, known: set[str]) -> UserError:
     ours = name in SCOPES or name in _OPERATOR_FIELDS
     if not ours and (name in known or name in _INSTEAD or name in vars(SACConfig())):
         return UserError(f"RLlib's `{name}` is not available in viac-ray. {_INSTEAD.get(name, '')}")
-    return unused_setting(name, {operator})
+    return unused_setting(name, {settings["operator"]}, [settings["algorithm"]])
 
 
 class TD3Config(PackConfig):
@@ -330,3 +355,30 @@ class VISACConfig(PackConfig, SACConfig):
 
     algorithm = "sac"
     value_improved = True
+
+
+class CustomAlgorithmConfig(PackConfig):
+    """Configures a `viac_ray.Agent` of your own, which `training(algorithm="my_module:MyAgent")` names.
+
+    A setting is stored only once it is given, since its default depends on the algorithm.
+    """
+
+    algorithm = "td3"
+    value_improved = True
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class)
+        for name in SCOPES.keys() - {"env", "env_config", "algorithm"}:
+            delattr(self, name)
+        self.operator = "none"
+
+    def _algorithm(self) -> str:
+        return self.algorithm
+
+    def _settings_held(self) -> list[str]:
+        return [name for name in SCOPES if name in vars(self)]
+
+    def __getattr__(self, name: str) -> Any:
+        if name in SCOPES:
+            return (RunSettings.model_fields | algorithm_settings(self.algorithm).model_fields)[name].default
+        return super().__getattr__(name)

@@ -86,7 +86,7 @@ class PackModule(TorchRLModule):
         obs = torch.as_tensor(given, dtype=torch.float32, device=agent.updates.device)
         if obs.dim() not in (2, 3) or obs.shape[-1] != agent.shape.obs_size:
             raise ValueError(f"`obs` must be [batch, {agent.shape.obs_size}], but is {list(obs.shape)}")
-        each = obs.expand(runs, -1, -1)
+        each = agent.policy.normalizer(obs.expand(runs, -1, -1))
         if explore:
             action = agent.explore(each, torch.randn(*each.shape[:2], agent.shape.action_size).to(obs))
         else:

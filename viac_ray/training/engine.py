@@ -4,18 +4,21 @@ import errno
 import logging
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from viac_ray.agents.agent import Agent
+from viac_ray.agents.agent import Agent, Phase
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Replay
 from viac_ray.errors import one_line
 from viac_ray.runs import is_users_code
 from viac_ray.training.capture.cuda_graph import record_cuda_graph
 from viac_ray.training.capture.guard import Function, Recorder, ReplayMismatch, capture
+from viac_ray.training.capture.purity import Witness
 from viac_ray.training.capture.tape import TapeRecorder
 
 # Torch's CPU allocator, the CUDA runtime and CUDA's libraries raise errors that have no type of their own.
@@ -39,8 +42,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     return False
 
 
-def _attributes(operator: nn.Module) -> dict[str, object]:
-    return vars(operator) | dict(operator.named_buffers())
+def _attributes(agent: Agent) -> dict[tuple[str, str], object]:
+    parts = {"algorithm": agent, "operator": agent.operator}
+    return {
+        (k, name): v
+        for k, part in parts.items()
+        for name, v in (vars(part) | dict(part.named_buffers())).items()
+    }
 
 
 class _Inlet:
@@ -59,7 +67,8 @@ class Engine:
     """Acts, stores, updates and evaluates for all of a pack's runs at once. Arrays are `[run, ...]`.
 
     Each kind of call is recorded at its first use, and replayed from then on. A CPU needs no recording, so
-    if one fails there, the engine goes on eagerly, with the same numbers.
+    if one fails there, the engine goes on eagerly, with the same numbers. There, a user's code is watched
+    for one call before it is recorded.
 
     Attributes:
         record: What makes the recordings. Set it to None before the first call to run eagerly.
@@ -72,19 +81,23 @@ class Engine:
     def __init__(self, agent: Agent) -> None:
         self.agent, self.device = agent, agent.updates.device
         self.updates = 0
+        self._normalizer: Any = agent.policy.normalizer
         settings, shape, runs = agent.settings, agent.shape, len(agent.runs)
         capacity = min(settings.buffer_size, agent.runs[0].steps or settings.buffer_size)
-        self.replay = Replay(runs, capacity, shape.obs_size, shape.action_size, self.device)
-        # A CPU can do without replays, so there a user's operator is not held to the rules of capture.
-        on_cpu = None if is_users_code(settings.operator) else TapeRecorder()
-        self.record: Recorder | None = record_cuda_graph if self.device.type == "cuda" else on_cpu
+        self.gammas = [run.settings["gamma"] for run in agent.runs]
+        sizes = shape.obs_size, shape.action_size
+        self.replay = Replay(self.gammas, capacity, *sizes, self.device, settings.n_step)
         self.must_record = self.device.type == "cuda"
+        self.record: Recorder | None = record_cuda_graph if self.must_record else TapeRecorder()
+        users_code = is_users_code(settings.operator) or is_users_code(settings.algorithm)
+        self._witness = Witness(agent) if users_code and not self.must_record else None
+        self._watched: set[Hashable] = set()
         self.notes: list[str] = []
         self._graphs: dict[Hashable, Function] = {}
         seeds = [run.seed for run in agent.runs]
 
         self._transitions = _Inlet(self.device, runs, self.replay.rows.shape[-1])
-        self.transitions = self._transitions.array
+        self.transitions = self._transitions.array[:, : self.replay.transition_size]
         self._obs = _Inlet(self.device, runs, 1, shape.obs_size)
         self._action = torch.zeros(runs, 1, shape.action_size, device=self.device)
         self._acting_noise = Noise(seeds, self.replay.clock)
@@ -106,16 +119,19 @@ class Engine:
         self._run(("act", learning), self._explore if learning else self._act_at_random)
         return self._action.cpu().numpy()[:, 0]
 
-    def store(self) -> None:
-        """Adds `transitions` to the replay."""
+    def store(self, began: np.ndarray | bool = False) -> None:
+        """Adds `transitions` to the replay. `began` says for each run whether it is its episode's first."""
+        if self.replay.n_step > 1:
+            self._transitions.array[:, -1] = began
         self.replay.add(self._transitions.send())
+        if self.agent.settings.normalize_obs:
+            self._run("observe", self._observe)
 
     def update(self) -> None:
         """Makes the next update, on a batch from the replay."""
-        agent, phase = self.agent, self.agent.phase(self.updates + 1)
-        self._run(
-            phase, lambda: agent.update(self.replay.sample(agent.noise, agent.settings.batch_size), phase)
-        )
+        choose = partial(self.agent.phase, self.updates + 1)
+        phase = self._watch("phase", choose) if self._is_unwatched("phase") else choose()
+        self._run(phase, lambda: self._update(phase))
         self.updates += 1
 
     def evaluation_action(self, obs: np.ndarray, clock: int) -> tuple[np.ndarray, np.ndarray]:
@@ -130,7 +146,7 @@ class Engine:
     @torch.no_grad()
     def estimate(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
         """The mean of the live critics, `[run, batch]`."""
-        q = self.agent.q(torch.tensor(obs, device=self.device))
+        q = self.agent.q(self._normalizer(torch.tensor(obs, device=self.device)))
         return q(torch.tensor(action, device=self.device)).mean(1).cpu().numpy()
 
     def finite_runs(self) -> np.ndarray:
@@ -153,6 +169,8 @@ class Engine:
     @contextmanager
     def arithmetic(self) -> Iterator[None]:
         """Keeps the caller's torch settings, and the machine's core count, out of the results."""
+        if self._is_unwatched("pause"):
+            self._watch(None, lambda: None)  # The caller may have changed something in the meantime.
         matmul = torch.backends.cuda.matmul
         threads, precision = torch.get_num_threads(), matmul.fp32_precision
         torch.set_num_threads(1)
@@ -166,33 +184,63 @@ class Engine:
 
     def _run(self, key: Hashable, function: Function) -> None:
         if self.record is not None and key not in self._graphs:
+            if self._is_unwatched(key):
+                return self._watch(key, function)
             try:
                 self._graphs[key] = self._capture(function, self.record)
             except Exception as error:  # Another torch could break the tape in any way.
                 if self.must_record or is_out_of_memory(error):
                     raise
                 function()  # If the fault is the function's own, this raises it, and no note blames the tape.
-                self._stop_recording(error)
+                self._stop_recording(f"with torch {torch.__version__}, {one_line(error)}")
                 return
         self._graphs.get(key, function)()
 
+    def _is_unwatched(self, key: Hashable) -> bool:
+        return bool(self._witness and self.record) and not self.must_record and key not in self._watched
+
+    def _watch(self, key: Hashable, function: Function) -> Any:
+        assert self._witness
+        self._watched.add(key)
+        result = self._witness.watch(function)
+        if self._witness.doubt:
+            self._stop_recording(f"a replay would skip your Python, and {self._witness.doubt}")
+        return result
+
     def _capture(self, function: Function, record: Recorder) -> Function:
-        outputs = {"action": self._action, "evaluation action": self._action_and_bonus}
-        before = _attributes(self.agent.operator)
-        replay = capture(function, self.agent.state_dict() | outputs, record)
+        state = self.agent.state_dict() | {
+            "action": self._action,
+            "evaluation action": self._action_and_bonus,
+        }
+        # The guard's own calls must leave no trace in a tensor that the user keeps outside the state either.
+        known = {tensor.data_ptr() for tensor in state.values()}
+        for key, tensor in self._witness.tensors.items() if self._witness else ():
+            if tensor.data_ptr() not in known and 0 not in tensor.stride():
+                state[f"tensor {key}"] = tensor.detach()
+        before = _attributes(self.agent)
+        replay = capture(function, state, record, exact=self.device.type == "cpu")
         # A replay would skip an assignment, which may not matter until long after the guard has passed.
-        for name, value in _attributes(self.agent.operator).items():
-            if name not in before or before[name] is not value:
-                raise ReplayMismatch(f"the operator assigns to `self.{name}`; change a self.state() in place")
+        for (part, name), value in _attributes(self.agent).items():
+            if (part, name) not in before or before[part, name] is not value:
+                raise ReplayMismatch(f"the {part} assigns to `self.{name}`; change its state in place")
         return replay
 
-    def _stop_recording(self, cause: Exception) -> None:
+    def _stop_recording(self, cause: str) -> None:
         self.record, self._graphs = None, {}
         self.notes.append(
             "Training ran as plain PyTorch, which is slower and gives the same numbers, because it could "
-            f"not be recorded with torch {torch.__version__} ({one_line(cause)})."
+            f"not be recorded ({cause})."
         )
         _log.warning(self.notes[-1])
+
+    def _update(self, phase: Phase) -> None:
+        batch = self.replay.sample(self.agent.noise, self.agent.settings.batch_size)
+        self.agent.update(batch.seen_through(self._normalizer), phase)
+
+    def _observe(self) -> None:
+        # Both ends count, so that an episode's first and last observations are among those seen.
+        obs, *_, next_obs = self.replay.split(self._transitions.tensor)
+        self._normalizer.add(torch.stack([obs, next_obs], dim=1))
 
     @torch.no_grad()
     def _act_at_random(self) -> None:
@@ -203,7 +251,7 @@ class Engine:
     @torch.no_grad()
     def _explore(self) -> None:
         z = self._acting_noise.normal("act", *self._action.shape[1:])
-        self._action.copy_(self.agent.explore(self._obs.tensor, z))
+        self._action.copy_(self.agent.explore(self._normalizer(self._obs.tensor), z))
 
     @torch.no_grad()
     def _evaluate(self) -> None:
@@ -211,6 +259,6 @@ class Engine:
         z = torch.zeros_like(action)
         if self.agent.stochastic:
             z = self._evaluation_noise.normal("evaluate", 1, action.shape[-1]) * self._sampled
-        chosen, earned = self.agent.evaluation_action(self._evaluation_obs.tensor, z)
+        chosen, earned = self.agent.evaluation_action(self._normalizer(self._evaluation_obs.tensor), z)
         action.copy_(chosen)
         bonus.copy_(earned)

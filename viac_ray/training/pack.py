@@ -103,7 +103,8 @@ class Pack:
             estimate=engine.estimate,
             episodes=self.settings.eval_episodes,
             sampled_episode=engine.agent.stochastic,
-            gamma=self.settings.gamma,
+            gamma=np.array(engine.gammas),
+            bonus_every=self.settings.n_step,
         )
         self.before_evaluation()
         with engine.arithmetic():
@@ -172,9 +173,8 @@ class Pack:
     def _history(self) -> Iterator[np.ndarray]:
         for start in range(0, self.step, _HISTORY_STEPS):
             stop = min(start + _HISTORY_STEPS, self.step)
-            yield from np.stack(
-                [self.engine.replay.read(run, start, stop) for run in range(len(self.runs))], 1
-            )
+            rows = np.stack([self.engine.replay.read(run, start, stop) for run in range(len(self.runs))], 1)
+            yield from rows[..., : self.engine.replay.transition_size]
 
     def _update_is_due(self, step: int) -> bool:
         settings = self.settings
@@ -185,12 +185,16 @@ class Pack:
         return self.step % self.settings.eval_every == 0 and self.step > self._last_row_step
 
     def _take_step(self) -> None:
+        # A reset follows its step's row and checkpoint, so neither holds an untrained policy.
+        if self.settings.reset_every and self.step % self.settings.reset_every == 0:
+            self.end_diverged_runs()  # Fresh weights would hide that.
+            self.engine.agent.reset()
         self.episodes.start_step(self.engine.act(self.episodes.obs))
         # The step's first update overlaps the simulators, so on every device it misses this transition.
         if self._update_is_due(self.step + 1):
             self.engine.update()
         self.episodes.finish_step(self.engine.transitions)
-        self.engine.store()
+        self.engine.store(self.episodes.began)
 
     def _keep_as_best(self, run: int, score: float) -> None:
         weights = self.engine.agent.policy.state_dict()

@@ -92,6 +92,43 @@ class Linear(nn.Module):
         return torch.baddbmm(total, weight, part)
 
 
+class LayerNorm(nn.Module):
+    """`nn.LayerNorm` over each of `copies` layers' features. It returns `[run * copy, feature, batch]`."""
+
+    def __init__(self, layer: Linear) -> None:
+        super().__init__()
+        self._features = layer.outputs
+        self.weight = nn.Parameter(torch.ones_like(layer.bias))
+        self.bias = nn.Parameter(torch.zeros_like(layer.bias))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """`x` may hold only the first few copies."""
+        x = x.view(-1, self._features, x.shape[-1])
+        rows = len(x) // len(self.weight) * self._features
+        weight, bias = (each[:, :rows].reshape(len(x), -1, 1) for each in (self.weight, self.bias))
+        return _LayerNorm.apply(x, weight, bias)
+
+
+class _LayerNorm(torch.autograd.Function):
+    """Torch's kernel needs the features last, and autograd would make twice as many passes over them."""
+
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        centred = x - x.mean(1, keepdim=True)
+        inverse = (centred * centred).mean(1, keepdim=True).add_(1e-5).rsqrt_()
+        unit = centred.mul_(inverse)
+        context.save_for_backward(unit, inverse, weight)
+        return (unit * weight).add_(bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        unit, inverse, weight = context.saved_tensors
+        along, share = gradient * unit, weight.mT / -unit.shape[1]
+        # The result keeps its mean and its length, so the gradient loses its parts in those two directions.
+        to_x = (gradient * weight).add_(share @ gradient).addcmul_(unit, share @ along).mul_(inverse)
+        return to_x, along.sum(2, keepdim=True), gradient.sum(2, keepdim=True)
+
+
 class MLP(nn.Module):
     """`copies` networks side by side, from `[run, input, batch]` to `[run, copy * output, batch]`."""
 
@@ -104,6 +141,7 @@ class MLP(nn.Module):
         outputs: int,
         copies: int = 1,
         activation: Activation = torch.relu_,
+        layer_norm: bool = False,
     ) -> None:
         super().__init__()
         widths = [*hidden, outputs]
@@ -111,6 +149,9 @@ class MLP(nn.Module):
         self.layers = [Linear(noise, f"{name}/{i}", *shape, copies) for i, shape in enumerate(shapes)]
         for i, layer in enumerate(self.layers):
             self.add_module(str(i), layer)
+        self.norms = nn.ModuleList(
+            LayerNorm(each) if layer_norm else nn.Identity() for each in self.layers[:-1]
+        )
         self._activation = activation
 
     def forward(self, first: Tensor, *others: Tensor | Factors) -> Tensor:
@@ -127,8 +168,8 @@ class MLP(nn.Module):
 
         def rest(*others: Tensor | Factors) -> Tensor:
             x = self.layers[0].finish(begun, *others)
-            for layer in self.layers[1:]:
-                x = layer.begin(self._activation(x), copies)
+            for norm, layer in zip(self.norms, self.layers[1:], strict=True):
+                x = layer.begin(self._activation(norm(x)), copies)
             return x.view(len(begun), -1, x.shape[-1])
 
         return rest

@@ -1,6 +1,6 @@
 """The base of each algorithm's policy, which is the part of an agent that a policy file holds."""
 
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -22,9 +22,12 @@ class Shape(NamedTuple):
 
 
 class Policy(nn.Module):
-    """Calling it maps `[run, batch, obs]` to deterministic actions, `[run, batch, action]`."""
+    """Calling it maps `[run, batch, obs]` to deterministic actions, `[run, batch, action]`.
 
-    obs_weight: ClassVar[str] = "actor.0.weight0"  # This weight has a column for each number observed.
+    As all of an agent's networks do, it takes observations that have been through `normalizer`.
+    """
+
+    normalizer: nn.Module  # The agent adds it. Without `normalize_obs` it changes nothing.
     low: Tensor
     high: Tensor
     scale: Tensor
@@ -42,6 +45,10 @@ class Policy(nn.Module):
             "centre": (high + low) / 2,
         }.items():
             self.register_buffer(name, value)
+
+    def act(self, obs: Tensor) -> Tensor:
+        """The deterministic actions for observations as the environment gives them."""
+        return self(self.normalizer(obs))
 
     def to_bounds(self, unit: Tensor) -> Tensor:
         """Maps actions between -1 and 1 to the environment's units."""

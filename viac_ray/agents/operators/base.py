@@ -1,14 +1,14 @@
 """The interface of an operator, and `operator: none`. docs/extending.md works through an example."""
 
-import math
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar
 
-import torch
 from torch import Tensor, nn
 
 from viac_ray.agents.networks.layers import MLP
 from viac_ray.agents.next_state import NextState
+from viac_ray.agents.per_run import Schedule, per_run
+from viac_ray.errors import UserError
 from viac_ray.runs import per_run_settings
 from viac_ray.settings import OperatorSettings
 
@@ -31,12 +31,27 @@ class Operator(nn.Module):
         super().__init__()
         vars(self)["agent"] = agent  # Plain assignment would make the agent a submodule of its own operator.
         values: dict[str, Any] = {name: agent.runs[0].settings[name] for name in self.Settings.model_fields}
+        self._schedules: dict[str, Schedule] = {}
         for name in per_run_settings(agent.settings.operator):
-            values[name] = torch.tensor(
-                [[[run.settings[name]]] for run in agent.runs], device=agent.updates.device
-            )
+            given = [run.settings[name] for run in agent.runs]
+            if any(isinstance(each, dict) for each in given):
+                self._schedules[name] = Schedule(given, agent.settings, agent.updates)
+                del values[name]  # Whatever `setup` made of it would keep the first value.
+            else:
+                values[name] = per_run(given, agent.updates.device)
         self.settings = SimpleNamespace(**values)  # Floats are `[run, 1, 1]`; the rest are plain values.
-        self.setup()
+        try:
+            self.setup()
+        except AttributeError as error:
+            if error.obj is self.settings and error.name in self._schedules:
+                raise UserError(f"`{error.name}` cannot follow a schedule, as setup() reads it.") from None
+            raise
+        vars(self.settings).update({name: schedule.value for name, schedule in self._schedules.items()})
+
+    def follow_schedules(self) -> None:
+        """Brings `settings` up to date. The agent calls it before each update."""
+        for schedule in self._schedules.values():
+            schedule.follow()
 
     def setup(self) -> None:
         """Creates state. Attributes made with `state`, `network` or `Adam` are checkpointed."""
@@ -64,11 +79,7 @@ class Operator(nn.Module):
 
     def state(self, *shape: int, initial: float = 0.0) -> Tensor:
         """A `[run, *shape]` tensor to assign to an attribute in `setup`. Change it only in place."""
-        if not math.isfinite(initial):
-            raise ValueError(f"state that holds {initial} counts as diverged. Start it at a finite number")
-        return nn.Buffer(
-            torch.full((len(self.agent.runs), *shape), initial, device=self.agent.updates.device)
-        )
+        return self.agent.state(*shape, initial=initial)
 
     def network(self, stream: str, inputs: int, outputs: int) -> MLP:
         """An MLP of the run's hidden sizes, from `[run, inputs, batch]` to `[run, outputs, batch]`."""

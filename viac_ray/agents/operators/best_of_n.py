@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
+from viac_ray.agents.algorithms.td3 import SmoothedNextState
 from viac_ray.agents.next_state import NextState
 from viac_ray.agents.operators.base import Operator
-from viac_ray.agents.td3 import SmoothedNextState
 from viac_ray.settings import BestOfNSettings
 
 

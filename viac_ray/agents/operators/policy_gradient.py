@@ -5,10 +5,10 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
+from viac_ray.agents.algorithms.td3 import SmoothedNextState, TD3Agent
 from viac_ray.agents.networks.optim import Adam, Follower
 from viac_ray.agents.next_state import NextState
 from viac_ray.agents.operators.base import Operator
-from viac_ray.agents.td3 import SmoothedNextState, TD3Agent
 from viac_ray.settings import PolicyGradientSettings
 
 

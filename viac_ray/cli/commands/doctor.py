@@ -15,19 +15,22 @@ def doctor(
         list[str] | None,
         typer.Argument(
             metavar="[FILE] [key=value]...",
-            help="A sweep to check as well, and its overrides. With --operator, only settings.",
+            help="A sweep to check as well, and its overrides. With the next two options, only settings.",
         ),
     ] = None,
     operator: Annotated[
         str | None, typer.Option(help="Check an operator of yours, my_module:MyOperator, instead.")
+    ] = None,
+    algorithm: Annotated[
+        str | None, typer.Option(help="Check an algorithm of yours, my_module:MyAgent, instead.")
     ] = None,
     address: Address = None,
     storage: Storage = None,
     tracking_uri: TrackingUri = None,
 ) -> None:
     """Check the storage, the nodes, their GPUs and MLflow, and name the fix for what is wrong."""
-    if operator:
-        _check_operator(operator, arguments or [])
+    if named := {part: name for part, name in (("operator", operator), ("algorithm", algorithm)) if name}:
+        _check_code(named, arguments or [])
     else:
         _check_setup(arguments or [], address, storage, tracking_uri)
 
@@ -42,13 +45,13 @@ def show_verdicts(verdicts: Iterable[tuple[str, str | None]]) -> None:
     raise typer.Exit(EXIT_REFUSED if failed else 0)
 
 
-def _check_operator(reference: str, overrides: list[str]) -> None:
+def _check_code(named: dict[str, str], overrides: list[str]) -> None:
     from viac_ray.provenance.folders import make_importable
     from viac_ray.sweep.spec.file import read_document
-    from viac_ray.training.operator_checks import check_operator
+    from viac_ray.training.checks import check_code
 
     make_importable([str(Path.cwd())])
-    show_verdicts(check_operator(reference, read_document({}, overrides)[0]))
+    show_verdicts(check_code(read_document({}, overrides)[0] | named))
 
 
 def _check_setup(arguments: list[str], address: str | None, location: str | None, uri: str | None) -> None:

@@ -7,7 +7,7 @@ from statistics import harmonic_mean
 from typing import NamedTuple
 
 from viac_ray.metrics import STEPS_PER_SECOND
-from viac_ray.runs import Settings
+from viac_ray.runs import Settings, value_of
 from viac_ray.storage.files import Damaged
 from viac_ray.storage.sweep_folder import Standing, SweepFolder
 
@@ -18,9 +18,16 @@ class Passes(NamedTuple):
     critics: float  # These are made in every update.
     actor: float  # These are made in each of the actor's steps.
     candidate: float  # These value one more action at the next state.
+    one_critic: float = 1
+
+    def with_ensemble(self, settings: Settings) -> "Passes":
+        """The figures above are for two critics. TD3's actor climbs one, however many there are."""
+        live, drawn = ((value_of(settings, k) - 2) * self.one_critic for k in ("critics", "target_critics"))
+        climbed = live * (settings["algorithm"] in ("sac", "td7"))
+        return Passes(self.critics + 3 * live + drawn, self.actor + 2 * climbed, self.candidate + drawn)
 
 
-_PASSES = {"td3": Passes(9, 5, 2), "sac": Passes(9, 7, 2), "td7": Passes(45, 22, 15)}
+_PASSES = {"td3": Passes(9, 5, 2), "sac": Passes(9, 7, 2), "td7": Passes(45, 22, 15, 4)}
 _OPERATORS: dict[str, Callable[[Settings, Passes], float]] = {
     "expectile": lambda run, passes: (run["target_samples"] - 1) * passes.candidate,
     "expectile_value": lambda run, passes: 3 + (run["target_samples"] - 1) * passes.candidate,
@@ -33,7 +40,7 @@ _WEIGHTS_PER_UNIT = 25  # A hidden unit's bias and activation take as long as th
 
 def passes_per_update(settings: Settings) -> float:
     """A user's own algorithm counts as TD3, and a user's own operator as none."""
-    passes = _PASSES.get(settings["algorithm"], _PASSES["td3"])
+    passes = _PASSES.get(settings["algorithm"], _PASSES["td3"]).with_ensemble(settings)
     # SAC's actor makes up for the updates that it skips.
     share = 1 if settings["algorithm"] == "sac" else settings.get("actor_steps", 1) / settings["policy_delay"]
     operator = _OPERATORS.get(settings["operator"])

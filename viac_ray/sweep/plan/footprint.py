@@ -30,9 +30,11 @@ def footprint(run: Run, task: Task) -> Footprint:
     width, (networks, square_layers) = settings.hidden_size, settings.networks()
     weights = networks * width * (task.obs_size + task.action_size + square_layers * width)
     state = 4 * weights * _FLOAT  # Each weight also has a target, and Adam's two moments.
-    replay = min(settings.buffer_size, run.steps or settings.buffer_size) * task.transition_size * _FLOAT
+    row = (task.transition_size + (settings.n_step > 1)) * _FLOAT
+    replay = min(settings.buffer_size, run.steps or settings.buffer_size) * row
     # Each of the two phases of an update keeps the activations of a forward and a backward pass.
     activations = 4 * networks * (square_layers + 1) * width * settings.batch_size * _FLOAT
+    activations *= 1 + settings.layer_norm
     actions = _COPIES_OF_AN_ACTION * _actions_per_state(run) * settings.batch_size * task.action_size * _FLOAT
     envs = (2 + settings.eval_episodes) * task.env_bytes
     # A block's file is kept until the last of its steps has left the buffer.
@@ -40,9 +42,7 @@ def footprint(run: Run, task: Task) -> Footprint:
         settings.buffer_size + min(settings.buffer_size, BLOCK_STEPS), run.steps or settings.buffer_size
     )
     # The guard holds two more copies of the state while it checks a graph.
-    return Footprint(
-        replay + 3 * state + activations + actions, envs, kept * task.transition_size * _FLOAT + 2 * state
-    )
+    return Footprint(replay + 3 * state + activations + actions, envs, kept * row + 2 * state)
 
 
 def _actions_per_state(run: Run) -> int:

@@ -37,15 +37,20 @@ def json_schema() -> dict[str, Any]:
     axes = _properties(RunSettings)
     axes["operator"]["examples"] = list(OPERATORS)
     for model in OPERATORS.values():
-        axes |= _properties(model)
+        for name, single in _properties(model).items():
+            if model.model_fields[name].annotation is float:
+                line = {"from": single, "to": single, "over": _properties(Budget)["steps"]}
+                schedule = {"type": "object", "properties": line, "required": list(line), "maxProperties": 3}
+                single = single | {"anyOf": [*single["anyOf"], schedule]}
+            axes[name] = single
     for name, single in axes.items():
         listed = {"type": "array", "items": single, "minItems": 1}
         forms = [single, listed, *[_RANGE] * _takes_numbers(single)]
         axes[name] = {"description": single["description"], "anyOf": forms}
-    own_operator = {
-        "properties": {"operator": {"pattern": ":", "contains": {"pattern": ":"}}},
-        "required": ["operator"],
-    }
+    own_code = [
+        {"properties": {part: {"pattern": ":", "contains": {"pattern": ":"}}}, "required": [part]}
+        for part in ("operator", "algorithm")
+    ]
     layer = axes | _properties(Budget)
     variants = {
         "description": "Settings laid over the rest, one mapping for each variant. Their union runs.",
@@ -58,8 +63,8 @@ def json_schema() -> dict[str, Any]:
         "title": "A viac-ray sweep",
         "type": "object",
         "properties": properties,
-        # A user's own operator brings names of its own.
-        "if": own_operator,
+        # A user's own operator or algorithm brings names of its own.
+        "if": {"anyOf": own_code},
         "else": {"propertyNames": {"enum": list(properties)}},
         "$defs": RunSettings.model_json_schema()["$defs"] | SweepSettings.model_json_schema()["$defs"],
     }

@@ -14,11 +14,13 @@ class ReplayMismatch(RuntimeError):
     """A recording does not do what the function does."""
 
 
-def capture(function: Function, state: Mapping[str, Tensor], record: Recorder) -> Function:
+def capture(
+    function: Function, state: Mapping[str, Tensor], record: Recorder, *, exact: bool = False
+) -> Function:
     """Records `function`, and raises ReplayMismatch unless a few replays match as many real calls.
 
     `state` must hold every tensor that the function changes, each `[run, ...]`. It is left as it was,
-    also after an error.
+    also after an error. With `exact`, not even rounding may differ, and the tensors may have any shape.
     """
     before = _copy(state)
 
@@ -38,10 +40,10 @@ def capture(function: Function, state: Mapping[str, Tensor], record: Recorder) -
         eager = _copy(state)  # This copy is made late, so that it reuses the memory that running has freed.
         run_from_before(replay)
         for name, replayed in state.items():
-            if _differs(before[name], eager[name], replayed):
+            if _unequal(eager[name], replayed) if exact else _differs(before[name], eager[name], replayed):
                 raise ReplayMismatch(
                     f"replaying the recorded update changed `{name}` differently from running it. "
-                    "Does an operator keep a changing value outside its state?"
+                    "Does your code keep a changing value outside its state?"
                 )
     finally:
         rewind()
@@ -50,6 +52,10 @@ def capture(function: Function, state: Mapping[str, Tensor], record: Recorder) -
 
 def _copy(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor.clone() for name, tensor in state.items()}
+
+
+def _unequal(eager: Tensor, replayed: Tensor) -> bool:
+    return bool(((eager != replayed) & ~(eager.isnan() & replayed.isnan())).any())
 
 
 def _differs(before: Tensor, eager: Tensor, replayed: Tensor) -> bool:

@@ -21,7 +21,7 @@ from viac_ray.training.capture.kernels import bind
 _UNSAFE_TAGS = {
     Tag.data_dependent_output: "reads a tensor on the host, as .item() and `if tensor` do",
     Tag.dynamic_output_shape: "has a shape that depends on the data; use torch.where",
-    Tag.nondeterministic_seeded: "draws from torch's global generator; use the operator's own noise",
+    Tag.nondeterministic_seeded: "draws from torch's global generator; use the run's own noise",
 }
 # Torch computes these gradients in another way while a tape watches, so no tag shows what a GPU would meet.
 _UNSAFE_GRADIENTS: dict[str | None, str] = {
@@ -165,7 +165,7 @@ def _problem(kernel: Any, args: Any) -> str | None:
     """Why a CUDA graph could not hold this call, if it could not."""
     aten = torch.ops.aten
     if kernel is aten.lift_fresh.default and args[0].dim():
-        return "copies data from the host; make the tensor in setup()"
+        return "copies data from the host; make the tensor in setup() or build()"
     if kernel is aten.index.Tensor and all(i is None or i.dtype != torch.bool for i in args[1]):
         return None
     return next((problem for tag, problem in _UNSAFE_TAGS.items() if tag in kernel.tags), None)

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import huber_loss, mse_loss
 
-from viac_ray.agents.agent import Phase
+from viac_ray.agents.agent import Agent, Phase
+from viac_ray.agents.algorithms.td3 import DeterministicAgent, SmoothedNextState
+from viac_ray.agents.algorithms.td7_settings import TD7Settings
 from viac_ray.agents.networks.critics import QFunction
 from viac_ray.agents.networks.embedding import Embedding, normalize
 from viac_ray.agents.networks.layers import MLP, elu
@@ -16,8 +18,6 @@ from viac_ray.agents.networks.policies import Policy, Shape
 from viac_ray.agents.next_state import NextState
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Batch
-from viac_ray.agents.td3 import DeterministicAgent, SmoothedNextState
-from viac_ray.agents.td7_settings import TD7Settings
 
 
 class Encoder(nn.Module):
@@ -42,8 +42,6 @@ class Encoder(nn.Module):
 class TD7Policy(Policy):
     """An actor on the observation and its embedding, with the fixed copy of the encoder that gives that."""
 
-    obs_weight = "embed.weight0"
-
     def __init__(self, noise: Noise, shape: Shape) -> None:
         super().__init__(noise, shape)
         width = shape.hidden[0]
@@ -57,13 +55,13 @@ class TD7Policy(Policy):
 
 
 class TD7Critics(nn.Module):
-    """Two critics on the observation, the action, and the embeddings of both."""
+    """Critics on the observation, the action, and the embeddings of both."""
 
-    def __init__(self, noise: Noise, shape: Shape) -> None:
+    def __init__(self, agent: Agent) -> None:
         super().__init__()
-        width = shape.hidden[0]
-        self.embed = Embedding(noise, "critics/embed", [shape.obs_size, shape.action_size], width, copies=2)
-        self.q = MLP(noise, "critics", [width] * 3, shape.hidden, 1, copies=2, activation=elu)
+        noise, shape, width, count = agent.noise, agent.shape, agent.shape.hidden[0], agent.settings.critics
+        self.embed = Embedding(noise, "critics/embed", [shape.obs_size, shape.action_size], width, count)
+        self.q = MLP(noise, "critics", [width] * 3, shape.hidden, 1, count, elu, agent.settings.layer_norm)
 
     def at(self, obs: Tensor, zs: Tensor, zsa: Callable[[Tensor], Tensor]) -> QFunction:
         embed, q = self.embed.given(obs.mT), self.q.given(zs)
@@ -73,9 +71,9 @@ class TD7Critics(nn.Module):
 class TD7Agent(DeterministicAgent):
     """The policy holds the fixed encoder, and the target policy the fixed target encoder."""
 
+    Settings = TD7Settings
     settings: TD7Settings
     logs = (*DeterministicAgent.logs, "encoder_loss")
-    policy_class = TD7Policy
     policy: TD7Policy
     value_range: Tensor  # [run, 2]: the limits on bootstrap values.
     seen_range: Tensor  # [run, 2]: the smallest and largest target so far.
@@ -83,7 +81,7 @@ class TD7Agent(DeterministicAgent):
     def build(self) -> None:
         self.policy = TD7Policy(self.noise, self.shape)
         self.encoder = deepcopy(self.policy.encoder).requires_grad_(True)
-        self.critics = TD7Critics(self.noise, self.shape)
+        self.critics = TD7Critics(self)
         self.target_policy, self.target_critics = frozen_copy(self.policy), frozen_copy(self.critics)
         actor = [weight for weight in self.policy.parameters() if weight.requires_grad]
         self.actor_optimizer = Adam(actor, self.settings.actor_lr)
@@ -113,7 +111,7 @@ class TD7Agent(DeterministicAgent):
             for _ in range(self.settings.actor_steps):
                 loss = -q(self.policy(batch.obs, zs)).mean((1, 2))
                 self.actor_optimizer.minimize(loss)
-                self.means.add("actor_loss", loss)
+                self.log("actor_loss", loss)
         if phase.copy_targets:
             for follower in self._copies:
                 follower.copy()
@@ -121,11 +119,11 @@ class TD7Agent(DeterministicAgent):
 
     def _update_encoder(self, batch: Batch) -> None:
         with torch.no_grad():
-            next_zs = self.encoder.zs(batch.next_obs)
+            next_zs = self.encoder.zs(batch.successor)
         zsa = self.encoder.zsa(self.encoder.zs(batch.obs))(batch.action)
         loss = mse_loss(zsa, next_zs, reduction="none").sum((1, 2)) / zsa[0].numel()
         self.encoder_optimizer.minimize(loss)
-        self.means.add("encoder_loss", loss)
+        self.log("encoder_loss", loss)
 
     def bootstrap(self, batch: Batch) -> Tensor:
         return super().bootstrap(batch).clamp(self.value_range[:, :1], self.value_range[:, 1:])
@@ -146,6 +144,5 @@ class TD7Agent(DeterministicAgent):
     def next_state(self, batch: Batch) -> NextState:
         policy, obs = self.target_policy, batch.next_obs
         zs = policy.encoder.zs(obs)
-        return SmoothedNextState(
-            self, batch, self.target_critics.at(obs, zs, policy.encoder.zsa(zs)), policy(obs, zs)
-        )
+        target_q = self.draw(self.target_critics).at(obs, zs, policy.encoder.zsa(zs))
+        return SmoothedNextState(self, batch, target_q, policy(obs, zs))

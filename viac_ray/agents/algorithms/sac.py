@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from viac_ray.agents.agent import Agent, Phase
+from viac_ray.agents.algorithms.sac_settings import SACSettings
 from viac_ray.agents.networks.critics import Critics, QFunction
 from viac_ray.agents.networks.layers import MLP
 from viac_ray.agents.networks.optim import Adam, Follower, frozen_copy
@@ -13,7 +14,6 @@ from viac_ray.agents.networks.policies import Policy, Shape
 from viac_ray.agents.next_state import NextState, Samples, tile
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Batch
-from viac_ray.agents.sac_settings import SACSettings
 
 
 class SACPolicy(Policy):
@@ -42,36 +42,37 @@ class SACPolicy(Policy):
 class SACAgent(Agent):
     """The actor takes `policy_delay` steps at once, after that many updates of the critics."""
 
+    Settings = SACSettings
     settings: SACSettings
     logs = (*Agent.logs, "alpha")
     stochastic = True
-    policy_class = SACPolicy
     policy: SACPolicy
 
     def build(self) -> None:
         self.policy = SACPolicy(self.noise, self.shape)
-        self.critics = Critics(self.noise, self.shape)
+        self.critics = Critics(self)
         self.target_critics = frozen_copy(self.critics)
         self.actor_optimizer = Adam(self.policy.parameters(), self.settings.actor_lr)
         self.critic_optimizer = Adam(self.critics.parameters(), self.settings.critic_lr)
         self._target = Follower(self.target_critics, self.critics)
         self._learns_alpha = self.settings.alpha == "auto"
         self.log_alpha = nn.Parameter(torch.zeros_like(self.updates, dtype=torch.float32))
-        if self._learns_alpha:
+        if self.settings.alpha == "auto":
             self.alpha_optimizer = Adam([self.log_alpha], self.settings.alpha_lr)
+        else:
+            self._fixed_alpha = (torch.zeros_like(self.log_alpha)[..., None] + self.settings.alpha)[..., 0]
 
     @property
     def alpha(self) -> Tensor:
         """The entropy weight, `[run, 1]`."""
-        log_alpha, alpha = self.log_alpha.detach(), self.settings.alpha
-        return log_alpha.exp() if alpha == "auto" else torch.full_like(log_alpha, alpha)
+        return self.log_alpha.detach().exp() if self._learns_alpha else self._fixed_alpha
 
     def learn(self, batch: Batch, phase: Phase) -> None:
         self.update_critics(batch, self.q(batch.obs))
         if phase.actor:
             self._update_actor(batch)
         self._target.move(self.settings.polyak)
-        self.means.add("alpha", self.alpha)
+        self.log("alpha", self.alpha)
 
     def _update_actor(self, batch: Batch) -> None:
         repeats, q = self.settings.policy_delay, self.q(batch.obs)
@@ -80,12 +81,15 @@ class SACAgent(Agent):
             self.noise.normal_for_actions(name, repeats * size, dimensions).split(size, dim=1)
             for name in ("actor", "alpha")
         )
+        # As in REDQ, the actor climbs the mean of an ensemble whose minimum the target does not take.
+        draws_critics = self.settings.target_critics < self.settings.critics
         gaussian = self.policy.gaussian(batch.obs)
         for repeat in range(repeats):
             action, log_pi = self.policy.sample(*gaussian, actor_z[repeat])
-            loss = (self.alpha * log_pi - q(action).min(1).values).mean(-1)
+            value = q(action).mean(1) if draws_critics else q(action).min(1).values
+            loss = (self.alpha * log_pi - value).mean(-1)
             self.actor_optimizer.minimize(loss)
-            self.means.add("actor_loss", loss)
+            self.log("actor_loss", loss)
             if self._learns_alpha or repeat + 1 < repeats:
                 gaussian = self.policy.gaussian(batch.obs)  # Alpha's step and the next repeat share this.
             if self._learns_alpha:
@@ -111,7 +115,7 @@ class SACAgent(Agent):
 
 class _SoftNextState(NextState):
     def __init__(self, agent: SACAgent, batch: Batch) -> None:
-        super().__init__(batch, agent.target_critics.at(batch.next_obs))
+        super().__init__(batch, agent.draw(agent.target_critics).at(batch.next_obs))
         self._agent, self._gaussian = agent, agent.policy.gaussian(batch.next_obs)
 
     def sample(self, count: int = 1, stream: str = "target") -> Samples:

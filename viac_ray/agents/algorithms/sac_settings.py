@@ -6,7 +6,7 @@ from viac_ray.settings import Auto, Needs, PolyakSettings, Rate, Scale
 
 
 class SACSettings(PolyakSettings):
-    """SAC has faster critics than the others, and the usual actor and two critics."""
+    """SAC has faster critics than the others, and the usual actor and critics."""
 
     critic_lr: Rate = 1e-3
     alpha: Scale | Auto = "auto"

@@ -6,13 +6,13 @@ import pytest
 
 from viac_ray.envs.make import load_task
 from viac_ray.runs import Run, resolve
-from viac_ray.training.operator_checks import check_operator, refuse_if_unsound
+from viac_ray.training.checks import check_code, refuse_if_unsound
 
 
 def problems(name):
     return {
         check.removeprefix("td3: "): problem
-        for check, problem in check_operator(name, {"algorithm": "td3"})
+        for check, problem in check_code({"operator": name, "algorithm": "td3"})
         if problem
     }
 
@@ -62,5 +62,6 @@ def test_an_operator_cannot_log_into_a_built_in_metric():
 )
 def test_a_launch_refuses_only_what_would_be_silently_wrong(operator, packed, refusal):
     settings = resolve({"env": "walker-walk", "operator": f"operators:{operator}"})[0]
+    pack = [Run(settings, seed) for seed in range(1 + packed)]
     with pytest.raises(ValueError, match=refusal) if refusal else nullcontext():
-        assert refuse_if_unsound(Run(settings, 0), load_task(settings), packed=packed) is None
+        assert refuse_if_unsound([pack], lambda run: load_task(run.settings)) is None

@@ -17,4 +17,4 @@ class DeterministicSettings(AlgorithmSettings):
 
 
 class TD3Settings(DeterministicSettings, PolyakSettings):
-    """TD3 has the shared defaults, and the usual actor and two critics."""
+    """TD3 has the shared defaults, and the usual actor and critics."""

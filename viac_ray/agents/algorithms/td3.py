@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from viac_ray.agents.agent import Agent, Phase
+from viac_ray.agents.algorithms.td3_settings import DeterministicSettings, TD3Settings
 from viac_ray.agents.networks.critics import Critics, QFunction
 from viac_ray.agents.networks.layers import MLP
 from viac_ray.agents.networks.optim import Adam, Follower, frozen_copy
@@ -10,7 +11,6 @@ from viac_ray.agents.networks.policies import Policy, Shape
 from viac_ray.agents.next_state import NextState, Samples, tile
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Batch
-from viac_ray.agents.td3_settings import DeterministicSettings, TD3Settings
 
 
 class TD3Policy(Policy):
@@ -57,13 +57,13 @@ class SmoothedNextState(NextState):
 class TD3Agent(DeterministicAgent):
     """The actor climbs the first critic, and the targets move only when the actor does."""
 
+    Settings = TD3Settings
     settings: TD3Settings
-    policy_class = TD3Policy
     policy: TD3Policy
 
     def build(self) -> None:
         self.policy = TD3Policy(self.noise, self.shape)
-        self.critics = Critics(self.noise, self.shape)
+        self.critics = Critics(self)
         self.target_policy, self.target_critics = frozen_copy(self.policy), frozen_copy(self.critics)
         self.actor_optimizer = Adam(self.policy.parameters(), self.settings.actor_lr)
         self.critic_optimizer = Adam(self.critics.parameters(), self.settings.critic_lr)
@@ -79,7 +79,7 @@ class TD3Agent(DeterministicAgent):
             for _ in range(self.settings.actor_steps):
                 loss = -first_critic(self.policy(batch.obs)).mean((1, 2))
                 self.actor_optimizer.minimize(loss)
-                self.means.add("actor_loss", loss)
+                self.log("actor_loss", loss)
             for target in self._targets:
                 target.move(self.settings.polyak)
 
@@ -87,5 +87,5 @@ class TD3Agent(DeterministicAgent):
         return self.critics.at(obs)
 
     def next_state(self, batch: Batch) -> NextState:
-        target_q = self.target_critics.at(batch.next_obs)
+        target_q = self.draw(self.target_critics).at(batch.next_obs)
         return SmoothedNextState(self, batch, target_q, self.target_policy(batch.next_obs))

@@ -1,6 +1,6 @@
 """TD7's settings and memory. They are apart from td7.py so that planning a sweep does not import torch."""
 
-from viac_ray.agents.td3_settings import DeterministicSettings
+from viac_ray.agents.algorithms.td3_settings import DeterministicSettings
 from viac_ray.settings import Networks, PositiveCount, Rate
 
 
@@ -15,4 +15,4 @@ class TD7Settings(DeterministicSettings):
 
     def networks(self) -> Networks:
         """Two encoders join the actor and the critics, and embeddings add two layers' worth to each."""
-        return Networks(trained=5, square_layers=self.hidden_layers + 1)
+        return Networks(trained=3 + self.critics, square_layers=self.hidden_layers + 1)

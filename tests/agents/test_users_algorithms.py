@@ -1,0 +1,134 @@
+"""`algorithm: my_module:MyAgent`, with the examples of docs/extending.md as they are printed."""
+
+import sys
+from pathlib import Path
+
+import pytest
+from command import viac
+from packs import MODERN, assert_same_state, documented_algorithms, eager, make_pack, results, transplant
+
+import viac_ray
+from viac_ray import UserError
+from viac_ray.envs.make import load_task
+from viac_ray.runs import Run, resolve, short_groups
+from viac_ray.training.checks import refuse_if_unsound
+
+pytestmark = pytest.mark.usefixtures("users_module")
+DEVICES = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+EXAMPLES = pytest.mark.parametrize(
+    ("algorithm", "operator"), [("ddpg:DDPG", "expectile"), ("quantile:Quantile", "none")]
+)
+IMPORTS = "import torch, viac_ray\nfrom ddpg import DDPG\n"
+
+
+def run_of(**settings):
+    return Run(resolve({"env": "Pendulum-v1"} | settings)[0], seed=0)
+
+
+def test_ddpg_takes_at_most_60_lines(tmp_path):
+    assert len(documented_algorithms(tmp_path)["ddpg.py"].splitlines()) <= 60
+
+
+@DEVICES
+@EXAMPLES
+def test_an_example_learns_the_toy_task_on_a_recording(algorithm, operator, device):
+    rates = {"actor_lr": 5e-3, "critic_lr": 1e-2, "polyak": 0.05, "gamma": 0.3, "quantiles": 5}
+    sizes = {"hidden_size": 32, "batch_size": 64, "learning_starts": 200, "eval_every": 450}
+    pack = make_pack(algorithm=algorithm, operator=operator, device=device, **rates, **sizes)
+    pack.advance(450)
+    first, last = (metrics for _, metrics in results(pack)[0])
+    assert first["eval/return_mean"] < -6 and last["eval/return_mean"] > -3
+    assert abs(last["bias/mean"]) < 0.5
+    assert pack.engine.record and not pack.engine.notes
+
+
+@pytest.mark.slow
+@EXAMPLES
+def test_an_example_takes_every_option_and_resumes_exactly(algorithm, operator):
+    runs = [{"seed": 1}, {"seed": 2, "action_noise": 0.3, "polyak": 0.1, "critic_lr": 0.01, "gamma": 0.3}]
+    settings = MODERN | {"algorithm": algorithm, "operator": operator, "quantiles": 3}
+    whole, first = make_pack(*runs, **settings), eager(make_pack(*runs, **settings))
+    refuse_if_unsound([whole.runs], lambda _: whole.pool.task)
+    whole.advance(34)
+    first.advance(27)
+    second = transplant(first, eager(make_pack(*runs, **settings)), [0, 1])
+    second.advance(34)
+    assert_same_state(second.snapshot(1), whole.snapshot(1))
+    assert not whole.engine.notes
+
+
+@pytest.mark.parametrize("algorithm", ["td3", "sac", "td7"])
+def test_a_users_copy_of_a_built_in_algorithm_gives_its_numbers_on_a_tape(algorithm, users_module):
+    users_module((Path(viac_ray.__file__).parent / f"agents/algorithms/{algorithm}.py").read_text())
+    copy = make_pack(algorithm=f"mine:{algorithm.upper()}Agent", operator="expectile", eval_every=30)
+    original = eager(make_pack(algorithm=algorithm, operator="expectile", eval_every=30))
+    for pack in (copy, original):
+        pack.advance(30)
+    assert results(copy) == results(original)
+    assert len(copy.engine._graphs) >= 5
+
+
+def test_its_own_defaults_and_settings_enter_the_id_and_naming_it_imports_nothing():
+    plain, twins = run_of(algorithm="ddpg:DDPG"), run_of(algorithm="ddpg:DDPG", critics=2, action_noise=1)
+    assert [each.settings["critics"] for each in (plain, twins)] == [1, 2]
+    assert [run_of(**each.settings).id for each in (plain, twins)] == [plain.id, twins.id]
+    stored = Run(twins.settings | {"algorithm": "absent:Agent"}, 0)
+    assert "absent:Agent action_noise=1.0" in stored.name and short_groups([stored, plain])
+    assert "absent" not in sys.modules
+
+
+def test_doctor_passes_ddpg_alone_and_with_the_expectile(tmp_path):
+    printed = viac("doctor", "--algorithm", "ddpg:DDPG", "action_noise=0.2")
+    assert printed.count("ok    ddpg:DDPG") == 8 and "ddpg:DDPG with expectile: capture" in printed
+
+
+@pytest.mark.parametrize(
+    ("body", "settings", "reason"),
+    [
+        ("pass", {"operator": "policy_gradient"}, "only for td3"),
+        (
+            "class Settings(DDPG.Settings): operators = ('none',)",
+            {"operator": "expectile"},
+            "takes only none",
+        ),
+        ("class Settings(DDPG.Settings): samples: int = 1", {"operator": "best_of_n"}, "both have a setting"),
+        ("class Settings(DDPG.Settings): steps: int = 1", {}, "`steps`, a name in use"),
+        ("Settings = None", {}, "must subclass viac_ray.Agent"),
+        ("q = viac_ray.Agent.q", {}, r"must define q\(\)"),
+        ("def build(self): pass", {}, "must set `policy`"),
+        ("def build(self): super().build(); self.net = torch.nn.Linear(2, 3)", {}, "no leading run axis"),
+        ("def explore(self, obs, z): return self.policy(obs) + torch.randn_like(z)", {}, "after a resume"),
+        (
+            "def bootstrap(self, b): return self.next_state(b).values()[:, 0]",
+            {"operator": "best_of_n"},
+            "never",
+        ),
+        ("def targets(self, b): return b.reward + 0.9 * self.bootstrap(b)", {"n_step": 2}, "batch.discount"),
+        ("def draw(self, critics): return critics", {"critics": 3, "target_critics": 1}, "changes nothing"),
+        ("def learn(self, b, p): super().learn(b, p._replace(actor=True))", {"policy_delay": 3}, "nothing"),
+    ],
+)
+def test_a_mistake_is_refused_before_it_trains(body, settings, reason, users_module):
+    users_module(f"{IMPORTS}class Mine(DDPG):\n    {body}\n")
+    with pytest.raises(UserError, match=reason):
+        refuse_if_unsound([[run_of(algorithm="mine:Mine", **settings)]], lambda run: load_task(run.settings))
+
+
+def test_code_that_needs_a_plain_float_is_refused_only_where_packmates_differ_in_it(users_module):
+    body = "def bootstrap(self, next_state): return next_state.values()[:, 0] * self.agent.settings.gamma"
+    users_module(f"import viac_ray\nclass Mine(viac_ray.Operator):\n    {body}\n")
+    usual, faster, myopic = (
+        run_of(operator="mine:Mine", **each) for each in ({}, {"actor_lr": 1}, {"gamma": 0})
+    )
+    task = load_task(usual.settings)
+    refuse_if_unsound([[usual, faster], [myopic]], lambda _: task)
+    with pytest.raises(UserError, match="runs_per_trial: 1"):
+        refuse_if_unsound([[usual, myopic]], lambda _: task)
+
+
+def test_a_schedule_is_refused_for_a_float_that_setup_would_freeze(users_module):
+    body = "def setup(self): self.twice = 2 * self.settings.optimism"
+    users_module(f"import operators\nclass Mine(operators.Sound):\n    {body}\n")
+    run = run_of(operator="mine:Mine", optimism={"from": 0, "to": 1, "over": 9})
+    with pytest.raises(UserError, match="`optimism` cannot follow a schedule"):
+        refuse_if_unsound([[run]], lambda run: load_task(run.settings))

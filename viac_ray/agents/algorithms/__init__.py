@@ -1,0 +1,1 @@
+"""The built-in algorithms. Each is a subclass of `Agent`, as a user's own is."""
