@@ -192,6 +192,11 @@ def per_run_settings(operator: str) -> tuple[str, ...]:
     return tuple(name for name, declared in fields.items() if declared.annotation is float)
 
 
+def users_learning_code(run: Run) -> list[str]:
+    """The names of the run's algorithm and operator, as far as they are the user's own."""
+    return [name for name in (run.settings["algorithm"], run.settings["operator"]) if is_users_code(name)]
+
+
 def forget_users_code() -> None:
     """Call it when a name such as `my_module:MyAgent` may have come to mean another class."""
     for lookup in (algorithm_settings, operator_settings, per_run_settings):

@@ -22,6 +22,7 @@ from viac_ray.runs import (
     resolve,
     typed_settings,
     unused_setting,
+    users_learning_code,
 )
 from viac_ray.training.capture.tape import TapeRecorder
 from viac_ray.training.engine import Engine
@@ -89,9 +90,8 @@ def refuse_if_unsound(packs: Sequence[Sequence[Run]], task_of: Callable[[Run], T
     """
     kinds: dict[tuple, list[Sequence[Run]]] = {}
     for pack in packs:
-        settings = pack[0].settings
-        if is_users_code(settings["operator"]) or is_users_code(settings["algorithm"]):
-            kinds.setdefault((settings["operator"], settings["algorithm"]), []).append(pack)
+        if users_learning_code(pack[0]):
+            kinds.setdefault((pack[0].settings["operator"], pack[0].settings["algorithm"]), []).append(pack)
     for (operator, algorithm), alike in kinds.items():
         agent_class(algorithm)
         largest = max(alike, key=len)[0]

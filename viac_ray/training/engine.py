@@ -15,7 +15,7 @@ from viac_ray.agents.agent import Agent, Phase
 from viac_ray.agents.noise import Noise
 from viac_ray.agents.replay import Replay
 from viac_ray.errors import one_line
-from viac_ray.runs import is_users_code
+from viac_ray.runs import users_learning_code
 from viac_ray.training.capture.cuda_graph import record_cuda_graph
 from viac_ray.training.capture.guard import Function, Recorder, ReplayMismatch, capture
 from viac_ray.training.capture.purity import Witness
@@ -89,8 +89,9 @@ class Engine:
         self.replay = Replay(self.gammas, capacity, *sizes, self.device, settings.n_step)
         self.must_record = self.device.type == "cuda"
         self.record: Recorder | None = record_cuda_graph if self.must_record else TapeRecorder()
-        users_code = is_users_code(settings.operator) or is_users_code(settings.algorithm)
-        self._witness = Witness(agent) if users_code and not self.must_record else None
+        self._witness = (
+            Witness(agent) if users_learning_code(agent.runs[0]) and not self.must_record else None
+        )
         self._watched: set[Hashable] = set()
         self.notes: list[str] = []
         self._graphs: dict[Hashable, Function] = {}
