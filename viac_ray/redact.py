@@ -46,14 +46,21 @@ _searched: set[int] = set()  # The seeds of a setting share one config, which is
 
 
 def without_secrets(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of a run's settings in which each secret in `env_config` is `***`.
+    """A copy of a run's settings in which each secret in `env_config`, or in a wrapper's arguments, is `***`.
 
     A secret is a value whose key is named like one, at any depth, or the password in a URI.
     """
-    if "env_config" not in settings:
-        return dict(settings)
-    found = list(_secrets_in(settings["env_config"]))
-    return {**settings, "env_config": _masked(settings["env_config"], found)}
+    shown, found = dict(settings), list(_secrets_in(_configs(settings)))
+    if "env_config" in shown:
+        shown["env_config"] = _masked(shown["env_config"], found)
+    if "wrappers" in shown:
+        shown["wrappers"] = [{k: _masked(v, found) for k, v in each.items()} for each in shown["wrappers"]]
+    return shown
+
+
+def remember_secrets_of(settings: Mapping[str, Any]) -> None:
+    """As `remember_secrets`, for a run's settings or a whole sweep file."""
+    remember_secrets(_configs(settings))
 
 
 def remember_secrets(config: object) -> None:
@@ -82,6 +89,17 @@ def mask_printing() -> None:
     for stream in (sys.stdout, sys.stderr):
         # The stream is changed in place, since logging's handlers hold on to it.
         stream.write = partial(_write_redacted, stream.write)  # type: ignore[method-assign]
+
+
+def _configs(settings: Mapping[str, Any]) -> list[Any]:
+    """The `env_config` and each wrapper's arguments. A wrapper's name, as `my:AuthToken`, marks nothing."""
+
+    def arguments(wrappers: Any) -> list[Any]:
+        if isinstance(wrappers, list | tuple):
+            return [arguments(each) for each in wrappers]
+        return list(wrappers.values()) if isinstance(wrappers, Mapping) else []
+
+    return [settings.get("env_config"), *arguments(settings.get("wrappers"))]
 
 
 def _write_redacted(write: Callable[[str], int], text: str) -> int:

@@ -78,6 +78,47 @@ def test_a_package_that_format_1_stored_runs_from_its_copy(lab, tmp_path):
     assert len(lab.train(lab.launch(make_plan(lab.sweep, lab.sweep.last_launch())))) == 1
 
 
+WRAPPER = """
+import gymnasium
+
+class Scaled(gymnasium.RewardWrapper):
+    def __init__(self, env, file):
+        super().__init__(env)
+        self.scale = {} * float(open(file).read())
+
+    def reward(self, reward):
+        return self.scale * reward
+"""
+
+
+def test_a_wrapper_and_its_files_are_stored_checked_and_revised(lab):
+    lab.path, module = list(sys.path), f"{lab.name}_wrapper"
+    lab.write({f"{module}.py": WRAPPER.format(1), "scale": "2"})
+    wrappers = {"gymnasium.wrappers:FlattenObservation": {}, f"{module}:Scaled": {"file": "scale"}}
+    task = {"env": "Pendulum-v1", "max_episode_steps": 10, "wrappers": wrappers}
+    plan = lab.launch(lab.plan(**task))
+    expected = lab.train(plan)
+    assert {name for names in plan.launch.code.values() for name in names} == {
+        module,
+        f"{module}.py",
+        "scale",
+    }
+    for edit, name in (({"scale": "3"}, "scale"), ({f"{module}.py": WRAPPER.format(5)}, module)):
+        lab.write(edit)
+        with pytest.raises(UserError, match=f"changed since .*: {name}"):
+            lab.plan(**task)
+    assert len(lab.plan(**task, revision=2).waiting) == 1
+
+    shutil.rmtree(lab.folder / "viac_runs/s/runs")
+    for name in (f"{module}.py", "scale"):
+        (lab.folder / name).unlink()
+    lab.start_afresh(lab.path)
+    assert lab.train(lab.launch(make_plan(lab.sweep, lab.sweep.last_launch()))) == expected
+    lab.start_afresh(lab.path)
+    viac("report", "s", "--out", "report")
+    assert module not in sys.modules
+
+
 def test_a_damaged_copy_never_runs(lab, expected):
     (lab.folder / f"{lab.name}.py").unlink()
     next(lab.folder.glob(f"viac_runs/s/code/{lab.name}-*")).write_text("raise SystemExit")

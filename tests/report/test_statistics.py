@@ -22,6 +22,15 @@ def test_a_gain_is_scipys_welch_interval_at_the_corrected_level(seed, n, m, comp
     assert found.error == pytest.approx(np.hypot(stats.sem(ours), stats.sem(baseline)))
 
 
+@pytest.mark.parametrize(("true_gain", "spread", "comparisons"), [(1, 1, 1), (-0.5, 1, 8), (2, 4, 3)])
+def test_the_seeds_to_settle_a_gain_show_it_four_times_in_five(true_gain, spread, comparisons):
+    standard = np.array([-1.0, 0, 1])
+    needed = gain([true_gain + spread * standard], [standard], comparisons).seeds_to_settle
+    ours, baseline = np.random.default_rng(0).normal(size=(2, needed, 4000))
+    found = stats.ttest_ind(true_gain + spread * ours, baseline, equal_var=False)
+    assert 0.78 < np.mean(found.pvalue < 0.05 / comparisons) < 0.84
+
+
 def test_a_gain_over_two_tasks_by_hand():
     # Four samples of variance 1 and n = 3: the error is sqrt(4 / 3) / 2, on 8 degrees of freedom.
     base = np.array([-1.0, 0, 1])

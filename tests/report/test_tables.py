@@ -25,13 +25,17 @@ def test_the_verdict_allows_for_having_picked_the_best(made_up):
     expected = stats.ttest_ind(126 + SEEDS, 100 + SEEDS, equal_var=False).confidence_interval(1 - 0.05 / 4)
     assert (found["setting"], found["baseline"], found["gain"]) == ("VI-TD3 expectile=0.8", "TD3", 26)
     assert (found["gain_low"], found["gain_high"]) == pytest.approx(tuple(expected))
-    assert (found["excludes_zero"], found["verdict"]) == ("no", "No clear gain: the interval includes zero.")
+    assert found["excludes_zero"] == "no"
+    assert found["verdict"] == (
+        "No clear gain: the interval includes zero. "
+        "If a gain of this size is real, about 11 seeds for each setting would show it."
+    )
 
 
 def test_a_clear_gain_is_not_hidden_by_a_higher_but_noisier_mean(made_up):
     made_up.add(100 + SEEDS).add(200 + SEEDS, expectile=0.6).add(300 + 15 * SEEDS, expectile=0.9)
     assert verdict(made_up)["setting"] == "VI-TD3 expectile=0.9"
-    assert verdict(made_up)["verdict"].endswith("includes zero. VI-TD3 expectile=0.6 does beat its baseline.")
+    assert verdict(made_up)["verdict"].endswith("would show it. VI-TD3 expectile=0.6 does beat its baseline.")
 
 
 @pytest.mark.parametrize(
@@ -39,6 +43,12 @@ def test_a_clear_gain_is_not_hidden_by_a_higher_but_noisier_mean(made_up):
     [
         ([1], [900], "Too few seeds to tell (1; use 5 or more)."),
         ([1, 2, 3], 900 + SEEDS, "Too few seeds to tell (3; use 5 or more); the interval excludes zero."),
+        (
+            SEEDS,
+            SEEDS + 0.01,
+            "No clear gain: the interval includes zero. "
+            "A difference this small would take over 1,000 seeds to show.",
+        ),
         ([0] * 5, [0] * 5, "Cannot tell: the seeds do not differ."),
         (900 + SEEDS, 100 + SEEDS, "Worse: the interval excludes zero. TD3 scores higher."),
     ],

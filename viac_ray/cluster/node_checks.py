@@ -13,7 +13,7 @@ from viac_ray.envs.make import load_task
 from viac_ray.errors import StorageError, UserError
 from viac_ray.provenance.user_code import Fingerprint, changed_modules, find_code, lists_modules
 from viac_ray.provenance.versions import version_problem
-from viac_ray.runs import Run, operator_settings
+from viac_ray.runs import Run, algorithm_settings, operator_settings
 from viac_ray.storage.files import Folder
 from viac_ray.storage.marker import storage_problem
 from viac_ray.storage.sweep_folder import SweepFolder
@@ -86,6 +86,7 @@ def _launch_problem(sweep: SweepFolder, launch: int) -> str | None:
 def _code_problem(expected: Expected) -> str | None:
     for run in expected.runs:
         try:
+            algorithm_settings(run.settings["algorithm"])
             operator_settings(run.settings["operator"])
             task = load_task(run.settings)
         except UserError as error:

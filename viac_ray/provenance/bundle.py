@@ -14,7 +14,7 @@ from viac_ray.envs.faults import is_library
 from viac_ray.errors import UserError
 from viac_ray.provenance.data_files import literal_strings, parsed
 from viac_ray.provenance.user_code import Found, lists_modules, modules_behind, reference_of, references
-from viac_ray.runs import Run, value_of
+from viac_ray.runs import FREE_FORM, Run, value_of
 from viac_ray.words import MB, readable
 
 LARGEST_BYTES = 100 * MB
@@ -46,7 +46,7 @@ def bundled(runs: Sequence[Run], code: Mapping[str, Found] = {}) -> Iterator[Pat
 
 def _wanted(runs: Sequence[Run], code: Mapping[str, Found]) -> Iterator[Path]:
     """Whole packages, lone modules, and whatever lies beside those and is named in their text."""
-    configs = {json.dumps(value_of(run.settings, "env_config")) for run in runs}
+    configs = {json.dumps(value_of(run.settings, name)) for run in runs for name in FREE_FORM}
     configured = {name for config in configs for name in _names(config.encode())}
     yield from (Path.cwd() / name for name in configured)
     for key in filter(lists_modules, {key for run in runs for key in references(run)}):

@@ -16,7 +16,7 @@ from viac_ray.envs.processes.accesses import hash_of
 from viac_ray.envs.task import Task
 from viac_ray.errors import UserError
 from viac_ray.provenance.data_files import OUTPUTS, READ_BY_PYTHON, named_files, parsed, strings_in
-from viac_ray.runs import Run, digest, is_users_code, value_of
+from viac_ray.runs import FREE_FORM, Run, digest, is_users_code, value_of
 
 # The hash of each module or file, by its name. None marks a file that the environment writes.
 Fingerprint = dict[str, str | None]
@@ -28,19 +28,36 @@ def references(run: Run) -> list[str]:
 
     `revision/reference` has its modules, by name. The same with ` files` has all else, by path.
     """
-    return [*env_keys(run), *_keys(run, run.settings["operator"], "")]
+    return [key for keys in keys_by_part(run).values() for key in keys]
+
+
+def keys_by_part(run: Run) -> dict[str, list[str]]:
+    """The `references` behind the run's `env` (with its wrappers), its `operator` and its `algorithm`."""
+    found = {"env": env_keys(run)}
+    for part in ("operator", "algorithm"):
+        key = _key(run, run.settings[part])
+        found[part] = [key, key + _FILES] if is_users_code(key) else []
+    return found
 
 
 def env_keys(run: Run) -> list[str]:
-    config = value_of(run.settings, "env_config")
-    return _keys(run, run.settings["env"], f" {digest(config)}" if config else "")
+    """The last key has the files of both the environment and its wrappers, as one process reads them all."""
+    modules = [_key(run, name) for name in _env_code(run)]
+    config, wrappers = (value_of(run.settings, name) for name in FREE_FORM)
+    given = [config, wrappers] if wrappers else config
+    files = _key(run, run.settings["env"]) + _FILES + (f" {digest(given)}" if given else "")
+    return [*modules, files] if modules or given else []
 
 
-def _keys(run: Run, reference: str, config: str) -> list[str]:
-    key = f"{value_of(run.settings, 'revision')}/{reference}"
-    return [key] * is_users_code(reference) + [key + _FILES + config] * (
-        is_users_code(reference) or bool(config)
-    )
+def _env_code(run: Run) -> list[str]:
+    """Gymnasium's own wrappers are left out, since its version stands for them."""
+    wrappers = [name for each in value_of(run.settings, "wrappers") for name in each]
+    own = [name for name in wrappers if not name.startswith(("gymnasium.", "gymnasium:"))]
+    return list(dict.fromkeys(filter(is_users_code, [run.settings["env"], *own])))
+
+
+def _key(run: Run, reference: str) -> str:
+    return f"{value_of(run.settings, 'revision')}/{reference}"
 
 
 def reference_of(key: str) -> str:
@@ -73,16 +90,19 @@ def find_code(run: Run, task: Task, folders: Sequence[str]) -> dict[str, Found]:
     for key in references(run):
         reference, is_env = reference_of(key), key in env_keys(run)
         base = base_of(reference, working)
-        modules = modules_behind(reference, task.code.entry_module if is_env else None)
+        modules = modules_behind(
+            reference, task.code.entry_module if reference == run.settings["env"] else None
+        )
         if lists_modules(key):
             found[key] = Found(modules, base)
             continue
+        for name in _env_code(run) if is_env else []:
+            modules |= modules_behind(name)
         own = [path for path in modules.values() if not is_library(str(path))]
         # Python tells what an environment reads, but not what a simulator's native code does.
         named = named_files(own, [], [base, working], READ_BY_PYTHON if is_env else OUTPUTS)
-        named |= named_files(
-            [], strings_in(task.recipe.config if is_env else {}), [working, base], READ_BY_PYTHON
-        )
+        texts = strings_in([value_of(run.settings, name) for name in FREE_FORM if is_env])
+        named |= named_files([], texts, [working, base], READ_BY_PYTHON)
         seen = {Path(path): each for path, each in task.code.hashes.items()} if is_env else {}
         names = {path: name_of(path, base, folders) for path in (*named, *own, *seen)}
         found[key] = Found(
@@ -97,7 +117,7 @@ def find_code(run: Run, task: Task, folders: Sequence[str]) -> dict[str, Found]:
 def _refuse_untraceable(run: Run, task: Task) -> None:
     """What only this process knows could be neither stored nor checked for edits."""
     env, home = run.settings["env"], task.code.entry_module or "gymnasium"
-    for name in (env, run.settings["operator"]):
+    for name in (env, *map(reference_of, references(run))):
         if name.startswith("__main__:") or (name == env and home == "__main__"):
             raise UserError(
                 f"{name} is defined in this script or notebook, so a sweep cannot store it. "

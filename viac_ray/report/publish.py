@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from viac_ray.redact import redact
-from viac_ray.report.compare.groups import BIAS, RETURN, SHORT_NAMES, Group, seed_range
+from viac_ray.report.compare.groups import BIAS, RETURN, SHORT_NAMES, Group, repeat_of, seed_range
 from viac_ray.report.compare.overall import compare_overall
 from viac_ray.report.compare.sources import Sources, read_sources
 from viac_ray.report.compare.study import Study, plan_study
@@ -21,7 +21,7 @@ from viac_ray.storage.run_folder import ENDED, SETTLED
 from viac_ray.storage.sweep_folder import Standing
 from viac_ray.tracking.experiment.descriptions import describe_sweep
 from viac_ray.tracking.experiment.experiment import Experiment
-from viac_ray.tracking.experiment.names import COLOUR, Names, colour
+from viac_ray.tracking.experiment.names import COLOUR, Names, algorithm_name, colour
 from viac_ray.tracking.experiment.summaries import Summaries, Summary
 from viac_ray.tracking.experiment.views import save_views
 from viac_ray.tracking.syncing import ended_launch, mark_current
@@ -63,7 +63,7 @@ def _settings(study: Study) -> Iterator[Summary]:
             for metric in (RETURN, BIAS)
         }
         # A name starts with what varies, so an algorithm that all of them start with goes last.
-        algorithm = f"VI-{variant.settings['algorithm'].upper()}"
+        algorithm = f"VI-{algorithm_name(variant.settings)}"
         shared = all(each.label.startswith(f"{algorithm} ") for each in study.variants)
         own = variant.label.removeprefix(f"{algorithm} ") if shared else variant.label
         name = f"{own[:180]} ({_count_seeds(list(groups.values()))})" + f", {algorithm}" * shared
@@ -91,14 +91,19 @@ def _seeds(group: Group, names: Names) -> Summary:
         "viac.diverged_seeds": str(sum(run.state == "diverged" for run in group.runs)),
     }
     # MLflow's table shows only the last value, so the name says if that is not the final one.
-    reach = "" if all(run.state in SETTLED for run in group.runs) else f" to step {group.steps[-1]:,}"
+    reach = "" if all(run.state in SETTLED for run in group.runs) else f" to step {_steps(group)[-1]:,}"
     name = names.of_group(first, f"(mean of {len(group.runs)}{reach})")
     return Summary("seeds", digest(first.settings), name, first.settings, tags, curves)
 
 
+def _steps(group: Group) -> np.ndarray:
+    """MLflow's charts count stored steps, for means as for the runs themselves."""
+    return group.steps // repeat_of(group.runs[0])
+
+
 def _points(group: Group, line: np.ndarray) -> list[tuple[int, float]]:
     known = np.isfinite(line)
-    return list(zip(group.steps[known].tolist(), line[known].tolist(), strict=True))
+    return list(zip(_steps(group)[known].tolist(), line[known].tolist(), strict=True))
 
 
 def _as_key(task: str) -> str:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from viac_ray.redact import redact, without_secrets
-from viac_ray.runs import FREE_FORM, Run, Settings, digest, secrets_mark, short_groups, value_of
+from viac_ray.runs import FREE_FORM, Run, Settings, digest, secrets_mark, short_groups, spelled, value_of
 from viac_ray.settings import TASK_SETTINGS as TASK_SETTINGS
 from viac_ray.storage.sweep_folder import Launch
 
@@ -65,4 +65,4 @@ def _differences(settings: Sequence[Settings]) -> set[str]:
 def _words(settings: Settings, names: Iterable[str]) -> list[str]:
     shown = without_secrets(settings)
     values = {name: value_of(shown, name) for name in names}
-    return [f"{name}={value}" for name, value in sorted(values.items()) if value is not ...]
+    return [f"{name}={spelled(name, value)}" for name, value in sorted(values.items()) if value is not ...]

@@ -13,7 +13,7 @@ import pandas as pd
 
 from viac_ray.errors import UserError
 from viac_ray.redact import without_secrets
-from viac_ray.runs import SCOPES, Run, Settings, value_of
+from viac_ray.runs import FREE_FORM, SCOPES, Run, Settings, spelled, value_of
 from viac_ray.storage.files import Damaged
 from viac_ray.storage.labels import labels_of
 from viac_ray.storage.lease import live_holder
@@ -156,7 +156,8 @@ def _only(metrics: str | Iterable[str], curves: Iterable[Curves]) -> Iterator[Cu
 def _cell(settings: Settings, name: str) -> object:
     value = value_of(settings, name)
     if isinstance(value, dict | list):
-        return json.dumps(value, sort_keys=True)
+        text = json.dumps(value, sort_keys=True)
+        return text if name in FREE_FORM else spelled(name, value, lambda _: text)
     return None if value is ... else value
 
 

@@ -13,6 +13,7 @@ from mlflow.exceptions import MlflowException
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from viac_ray.redact import redact, without_secrets
+from viac_ray.runs import spelled
 from viac_ray.tracking.location import connect, is_server
 
 PATIENCE_SECONDS = 120.0
@@ -55,7 +56,9 @@ class PatientClient:
 
     def label(self, run_id: str, tags: Mapping[str, str], settings: Mapping[str, Any] = {}) -> None:
         """Sets a run's tags, and shows any settings as its params, without their secrets."""
-        params = [Param(name, redact(str(value))) for name, value in without_secrets(settings).items()]
+        params = [
+            Param(name, redact(spelled(name, value))) for name, value in without_secrets(settings).items()
+        ]
         self.log_batch(run_id, params=params, tags=[RunTag(*each) for each in tags.items()])
 
     def _patience(self, seconds: float) -> Retrying:

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from viac_ray.errors import UserError, nearest
 from viac_ray.report.compare.variants import Variant, is_number
-from viac_ray.runs import SCOPES, value_of
+from viac_ray.runs import SCOPES, spelled, value_of
 from viac_ray.settings import number
 
 Wanted = dict[str, str]
@@ -84,13 +84,13 @@ def _matches(variant: Variant, wanted: Wanted) -> bool:
     return all(
         variant.is_called(text)
         if name == "label"
-        else not variant.outside and _reads_as(value_of(variant.settings, name), text)
+        else not variant.outside and _reads_as(name, value_of(variant.settings, name), text)
         for name, text in wanted.items()
     )
 
 
-def _reads_as(value: object, text: str) -> bool:
+def _reads_as(name: str, value: object, text: str) -> bool:
     if is_number(value):
         with suppress(ValidationError):
             return value == _NUMBER.validate_python(text)
-    return str(value).lower() == text.lower()
+    return spelled(name, value).lower() == text.lower()

@@ -1,22 +1,20 @@
 """Sorts runs by the version of the user's code that made them.
 
-A run's `revision` does not settle this, since it is raised for an edit to either the environment or the
-operator, and two sweeps may use one revision for different code.
+A run's `revision` does not settle this, since it is raised for an edit to the environment, the operator or
+the algorithm, and two sweeps may use one revision for different code.
 """
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from viac_ray.provenance.user_code import references
-from viac_ray.runs import Run, digest, is_users_code, value_of
+from viac_ray.provenance.user_code import keys_by_part, lists_modules
+from viac_ray.runs import Run, digest, value_of
 from viac_ray.storage.sweep_folder import Launch
-
-PARTS = ("env", "operator")
 
 
 @dataclass(frozen=True)
 class Code:
-    """The user's code behind a run's environment or its operator."""
+    """The user's code behind one part of a run: its environment, its operator or its algorithm."""
 
     hashes: tuple[tuple[str, str], ...] = ()  # Each pair names a module or a data file, and gives its hash.
     revision: int | None = None  # This is None if the part is not the user's own.
@@ -33,22 +31,18 @@ class Code:
 
 
 def read_code(launch: Launch, run: Run, files: Mapping[str, str | None]) -> dict[str, Code]:
-    """The code behind each of a run's `PARTS`. `files` are those that its environment read as it trained."""
-    # The launch's hashes prevail, since `--same-code` may have vouched for an edit to one of the files.
-    hashes: dict[str, dict[str, str | None]] = {"env": dict(files), "operator": {}}
-    for key in references(run):
-        # One name may start with the other, so the longer match owns the key.
-        owners = [part for part in PARTS if key.partition("/")[2].startswith(run.settings[part])]
-        owner = max(owners, key=lambda part: len(run.settings[part]), default="env")
-        hashes[owner] |= launch.code.get(key, {})
-    # A file that the environment wrote has no hash.
-    known = {part: {name: value for name, value in own.items() if value} for part, own in hashes.items()}
-    return {
-        part: Code(tuple(sorted(found.items())), value_of(run.settings, "revision"))
-        if found or is_users_code(run.settings[part])
-        else Code()
-        for part, found in known.items()
-    }
+    """The code behind each part of a run. `files` are those that its environment read as it trained."""
+    found = {}
+    for part, keys in keys_by_part(run).items():
+        hashes = dict(files) if part == "env" else {}
+        # The launch's hashes prevail, since `--same-code` may have vouched for an edit to one of the files.
+        for key in keys:
+            hashes |= launch.code.get(key, {})
+        # A file that the environment wrote has no hash.
+        known = tuple(sorted((name, value) for name, value in hashes.items() if value))
+        own = known or any(map(lists_modules, keys))
+        found[part] = Code(known, value_of(run.settings, "revision")) if own else Code()
+    return found
 
 
 def name_editions(codes: Iterable[Code]) -> dict[Code, Mapping[str, str]]:

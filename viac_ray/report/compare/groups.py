@@ -1,6 +1,6 @@
 """The seeds of one variant on one task, lined up on the steps that they share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -8,11 +8,21 @@ import numpy as np
 
 from viac_ray import metrics
 from viac_ray.report.compare.variants import Variant
+from viac_ray.runs import value_of
 from viac_ray.storage.results import Curves
 
 RETURN, BIAS, TARGET_GAP = metrics.RETURN_MEAN, metrics.BIAS_MEAN, metrics.TARGET_GAP
 SHORT_NAMES = {RETURN: "return", BIAS: "bias", TARGET_GAP: "target_gap"}
-FINAL_EVALUATIONS = 5
+
+
+def repeat_of(run: Curves) -> int:
+    """The simulator's steps in each of the steps that a run's settings, budget and commits count."""
+    return value_of(run.run.settings, "action_repeat")
+
+
+def step_word(runs: Iterable[Curves]) -> str:
+    """What a report calls its steps."""
+    return "simulator step" if any(repeat_of(run) > 1 for run in runs) else "step"
 
 
 def evaluated_steps(run: Curves) -> np.ndarray:
@@ -59,7 +69,7 @@ class Group:
 
     @property
     def final_steps(self) -> np.ndarray:
-        return self.task_steps[-FINAL_EVALUATIONS:]
+        return self.task_steps[-metrics.FINAL_EVALUATIONS :]
 
     @cached_property
     def steps(self) -> np.ndarray:

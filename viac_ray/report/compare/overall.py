@@ -9,6 +9,7 @@ from viac_ray.report.compare.study import Study, Task
 from viac_ray.report.compare.variants import Variant, is_plain_dm_control
 from viac_ray.report.stats import aggregates
 from viac_ray.report.stats.intervals import Estimate, Gain, gain
+from viac_ray.storage.results import Curves
 
 DM_CONTROL_MAXIMUM = 1000.0
 THRESHOLDS = np.linspace(0, 1, 51)
@@ -38,6 +39,10 @@ class Overall:
         """The step at which the tasks are compared, or the range of them."""
         first, last = min(task.step for task in self.tasks), max(task.step for task in self.tasks)
         return f"{first:,}" if first == last else f"{first:,} to {last:,}"
+
+    @property
+    def runs(self) -> list[Curves]:
+        return [run for task in self.tasks for run in task.runs]
 
     @cached_property
     def scores(self) -> dict[Variant, list[np.ndarray]]:

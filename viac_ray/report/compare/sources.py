@@ -1,12 +1,12 @@
 """Reads the runs of one or more sweeps, each run once, with the versions of all that produced it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from viac_ray.errors import UserError
-from viac_ray.report.compare.editions import PARTS, Code, read_code
-from viac_ray.report.compare.groups import last_evaluation
+from viac_ray.report.compare.editions import Code, read_code
+from viac_ray.report.compare.groups import last_evaluation, repeat_of
 from viac_ray.report.compare.outside import Outside, read_outside
 from viac_ray.runs import digest
 from viac_ray.storage.labels import labels_of
@@ -17,8 +17,8 @@ from viac_ray.storage.sweep_folder import SweepFolder
 @dataclass(frozen=True)
 class Sources:
     names: list[str]
-    runs: list[Curves]
-    own_code: dict[str, dict[str, Code]]  # This is keyed by run id, and then by `env` or `operator`.
+    runs: list[Curves]  # Their `steps` are the simulator's, of which a stored step may hold several.
+    own_code: dict[str, dict[str, Code]]  # This is keyed by run id, and then by the run's part.
     repeats: int  # This counts the further copies of runs that are in several sweeps.
     labels: dict[str, str]  # This is keyed by run id.
     outside: Outside
@@ -39,10 +39,11 @@ def read_sources(sweeps: Sequence[SweepFolder], compare: Sequence[Path] = ()) ->
         launch = sweep.last_launch()
         given = labels_of(launch)
         labels = {digest(run.settings): given[run.id] for run in launch.runs if run.id in given} | labels
-        for curves in read_curves(sweep, launch.runs):
+        for stored in read_curves(sweep, launch.runs):
+            curves = replace(stored, steps=stored.steps * repeat_of(stored))
             key, code, copies = curves.run.id, read_code(launch, curves.run, curves.commit.files), copies + 1
             kept = runs.get(key)
-            edits = {name for part in PARTS for name in own_code.get(key, code)[part].edits(code[part])}
+            edits = {name for part in code for name in own_code.get(key, code)[part].edits(code[part])}
             if edits and kept and kept.steps.size and curves.steps.size:
                 raise UserError(
                     f"{sweep.name} and an earlier sweep both hold {curves.run.name}, made by different "

@@ -1,21 +1,22 @@
 """Decides what is compared with what, at which step, and which runs are left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
 from viac_ray.errors import UserError
 from viac_ray.report.compare.baselines import Wanted, find_baselines, read_baseline
 from viac_ray.report.compare.editions import Code, name_editions
-from viac_ray.report.compare.groups import Group, last_evaluation, shared_steps
+from viac_ray.report.compare.groups import Group, last_evaluation, repeat_of, shared_steps
 from viac_ray.report.compare.outside import Outside
 from viac_ray.report.compare.sources import Sources
-from viac_ray.report.compare.variants import Variant, task_name, variant_id, variants_by_run
+from viac_ray.report.compare.variants import Variant, task_name, variant_id, variants_by_run, without_repeat
 from viac_ray.report.stats.intervals import Gain, gain
-from viac_ray.runs import Settings, secrets_mark, value_of
+from viac_ray.runs import Run, Settings, secrets_mark, value_of
 from viac_ray.storage.labels import task_id
 from viac_ray.storage.results import Curves
 
@@ -107,16 +108,22 @@ def plan_study(sources: Sources, baseline: Sequence[str] = (), at_step: int | No
     return Study(runs, tasks, at_step, plain)
 
 
+def is_about(env: str, task: str) -> bool:
+    """Whether outside results that name this `env` belong with the task."""
+    return env in (task, without_repeat(task))
+
+
 def _add_outside(planned: dict[str, dict[Variant, list[Curves]]], outside: Outside) -> None:
     theirs = sorted({env for _, env in outside})
-    if theirs and not planned.keys() & set(theirs):
+    if theirs and not any(is_about(env, task) for env in theirs for task in planned):
         raise UserError(
             f"--compare: no `env` in it is a task of the sweep. It has {', '.join(theirs[:6])}; "
             f"the sweep has {', '.join(sorted(planned)[:6])}."
         )
-    for (label, env), seeds in outside.items():
-        if env in planned:
-            planned[env][Variant.from_outside(label)] = seeds
+    # Curves that name a task's repeat come later in this order, and so stand over those that do not.
+    for ((label, env), seeds), task in product(sorted(outside.items()), planned):
+        if is_about(env, task):
+            planned[task][Variant.from_outside(label)] = seeds
 
 
 def _name_tasks(sources: Sources) -> dict[str, str]:
@@ -137,25 +144,35 @@ def _name_tasks(sources: Sources) -> dict[str, str]:
 
 def _variant_settings(sources: Sources, task_names: dict[str, str]) -> dict[str, Settings]:
     """Each run's settings, by its id. They hold a revision only if it tells apart runs otherwise equal."""
-    alike = defaultdict(list)
-    codes: dict[str, set[Code]] = defaultdict(set)
-    for run in (each.run for each in sources.runs):
-        alike[variant_id(run.settings | {"revision": None})].append(run)
-        codes[run.settings["operator"]].add(sources.own_code[run.id]["operator"])
-    # These go by operator, so that a grid over an operator's setting never mixes two versions of it.
-    editions = {operator: name_editions(each) for operator, each in codes.items()}
-    found = {}
-    for runs in alike.values():
-        trained = {(task_names[run.id], value_of(run.settings, "revision")) for run in runs}
+    runs = [each.run for each in sources.runs]
+    algorithms, operators = (_editions(runs, sources, part) for part in ("algorithm", "operator"))
+    found, alike = {}, defaultdict(list)
+    for run in runs:
+        found[run.id] = {name: value for name, value in run.settings.items() if name != "revision"}
+        # As a setting of its own, this keeps a baseline from being one that other code of the algorithm made.
+        found[run.id] |= {f"algorithm {name}": value for name, value in algorithms[run.id].items()}
+        alike[variant_id(found[run.id])].append(run)
+    for same in alike.values():
+        trained = {(task_names[run.id], value_of(run.settings, "revision")) for run in same}
         repeated = len(trained) > len({task for task, _ in trained})
-        for run in runs:
-            words = editions[run.settings["operator"]][sources.own_code[run.id]["operator"]]
-            found[run.id] = {name: value for name, value in run.settings.items() if name != "revision"}
-            if repeated or "revision" in words:
+        for run in same:
+            if repeated or "revision" in operators[run.id]:
                 found[run.id]["revision"] = value_of(run.settings, "revision")
-            if "code" in words:
-                found[run.id]["operator code"] = words["code"]
+            if "code" in operators[run.id]:
+                found[run.id]["operator code"] = operators[run.id]["code"]
     return found
+
+
+def _editions(runs: Sequence[Run], sources: Sources, part: str) -> dict[str, Mapping[str, str]]:
+    """By run id, the words that set its operator's or algorithm's code apart from other versions of it.
+
+    All runs that use it are compared, so that a grid over one of its settings never mixes two versions.
+    """
+    codes: dict[str, set[Code]] = defaultdict(set)
+    for run in runs:
+        codes[run.settings[part]].add(sources.own_code[run.id][part])
+    names = {name: name_editions(each) for name, each in codes.items()}
+    return {run.id: names[run.settings[part]][sources.own_code[run.id][part]] for run in runs}
 
 
 def _plan_task(
@@ -192,5 +209,6 @@ def _counts(run: Curves, at_step: int | None) -> bool:
     if run.state == "diverged":
         return last_evaluation(run) >= 0
     # It has made every evaluation up to `at_step`. An untrained policy's score says nothing.
-    due = (at_step or 0) // run.run.settings["eval_every"] * run.run.settings["eval_every"]
+    every = run.run.settings["eval_every"] * repeat_of(run)
+    due = (at_step or 0) // every * every
     return last_evaluation(run) >= max(due, 1)

@@ -4,16 +4,18 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from viac_ray.redact import redact, without_secrets
-from viac_ray.runs import SCOPES, Settings, default_settings, digest, value_of
-from viac_ray.settings import OPERATORS, ExpectileSettings
-from viac_ray.storage.labels import TASK_SETTINGS, varied_under
+from viac_ray.runs import SCOPES, Settings, default_settings, digest, spelled, value_of
+from viac_ray.settings import OPERATORS, TASK_SETTINGS, ExpectileSettings
+from viac_ray.storage.labels import varied_under
+from viac_ray.tracking.experiment.names import algorithm_name
 
 OUTSIDE = "[outside]"
 # A variant has these only where it needs them to be told from another.
-_EDITION = ("revision", "operator code")
+_EDITION = ("revision", "operator code", "algorithm revision", "algorithm code")
 _DM_CONTROL_NAME = re.compile(r"[a-z][a-zA-Z_]*-(?!v\d+$)[a-z0-9_]+")
 
 
@@ -39,10 +41,12 @@ class Variant:
         return self.label_without()
 
     def label_without(self, hidden: str | None = None) -> str:
-        algorithm, operator = self.settings["algorithm"].upper(), self.settings["operator"]
+        algorithm, operator = algorithm_name(self.settings), self.settings["operator"]
         named = [] if operator in ("none", "expectile") else [operator]
         title = self.title or " ".join([algorithm if operator == "none" else f"VI-{algorithm}", *named])
-        return " ".join([title, *(f"{k}={_text(value)}" for k, value in self.shown.items() if k != hidden)])
+        return " ".join(
+            [title, *(f"{k}={_text(k, value)}" for k, value in self.shown.items() if k != hidden)]
+        )
 
     def is_called(self, name: str) -> bool:
         """Whether `name` is its label, or the title that starts its label."""
@@ -54,13 +58,13 @@ class Variant:
 
     @property
     def expectile(self) -> float | None:
-        """The paper's tau. A user's operator may mean anything by a setting of that name, so it has none."""
+        """The paper's tau, if it is constant. A user's operator may mean anything by that name."""
         built_in = OPERATORS.get(self.settings["operator"]) is ExpectileSettings
-        return self.settings["expectile"] if built_in else None
+        return self.settings["expectile"] if built_in and is_number(self.settings["expectile"]) else None
 
     @property
     def order(self) -> tuple:
-        values = [(k, (0, v) if is_number(v) else (1, _text(v))) for k, v in self.shown.items()]
+        values = [(k, (0, v) if is_number(v) else (1, _text(k, v))) for k, v in self.shown.items()]
         operator = self.settings["operator"]
         kind = self.outside, self.settings["algorithm"], operator != "none", operator
         return kind, self.title or "", values
@@ -73,12 +77,17 @@ def is_number(value: Any) -> bool:
 def task_name(settings: Settings) -> str:
     """Two tasks share this name if they differ only in a secret."""
     shown = without_secrets(settings)
-    values = [f"{name}={_text(shown[name])}" for name in TASK_SETTINGS[1:] if name in shown]
+    values = [f"{name}={_text(name, shown[name])}" for name in TASK_SETTINGS[1:] if name in shown]
     return redact(" ".join([settings["env"], *values]))
 
 
+def without_repeat(task: str) -> str:
+    """A task's name less its action repeat, which changes neither returns' scale nor simulator steps."""
+    return re.sub(r" action_repeat=\d+", "", task)
+
+
 def is_plain_dm_control(task: str) -> bool:
-    return _DM_CONTROL_NAME.fullmatch(task) is not None
+    return _DM_CONTROL_NAME.fullmatch(without_repeat(task)) is not None
 
 
 def variant_id(settings: Settings) -> str:
@@ -109,7 +118,11 @@ def name_variants(all_settings: Iterable[Settings]) -> dict[str, Variant]:
             for among in (settings["algorithm"], None):
                 values.setdefault((among, name), set()).add(json.dumps(value, sort_keys=True))
 
+    algorithms = {each["algorithm"]: algorithm_name(each) for each in distinct.values()}
+
     def shown(settings: Settings) -> Settings:
+        # Two of the user's modules may each have an algorithm of one name.
+        ambiguous = ["algorithm"] * (list(algorithms.values()).count(algorithm_name(settings)) > 1)
         declared = OPERATORS.get(settings["operator"])
         main = list(declared.model_fields)[:1] if declared else []
         usual = _spelled_out(default_settings(settings["algorithm"]))
@@ -118,7 +131,7 @@ def name_variants(all_settings: Iterable[Settings]) -> dict[str, Variant]:
             for name, value in _spelled_out(settings).items()
             if name in main
             or len(values[settings["algorithm"] if value == usual.get(name) else None, name]) > 1
-        } | {name: settings[name] for name in _EDITION if name in settings}
+        } | {name: settings[name] for name in (*ambiguous, *_EDITION) if name in settings}
 
     return {key: Variant(key, settings, shown(settings)) for key, settings in distinct.items()}
 
@@ -135,5 +148,7 @@ def _spelled_out(settings: Settings) -> Settings:
     return {name: value for name, value in values.items() if value is not ...}
 
 
-def _text(value: Any) -> str:
-    return json.dumps(value, sort_keys=True) if isinstance(value, dict | list) else str(value)
+def _text(name: str, value: Any) -> str:
+    return spelled(
+        name, value, partial(json.dumps, sort_keys=True) if isinstance(value, dict | list) else str
+    )

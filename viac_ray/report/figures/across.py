@@ -5,6 +5,7 @@ from textwrap import fill
 import numpy as np
 from matplotlib import rcParams
 
+from viac_ray.report.compare.groups import step_word
 from viac_ray.report.compare.overall import THRESHOLDS, Overall
 from viac_ray.report.compare.variants import Variant
 from viac_ray.report.figures import canvas
@@ -62,5 +63,5 @@ def _label(overall: Overall, variant: Variant) -> str:
 
 
 def _footnote(overall: Overall) -> str:
-    tasks = f"each of {len(overall.tasks)} tasks, at step {overall.steps}"
+    tasks = f"each of {len(overall.tasks)} tasks, at {step_word(overall.runs)} {overall.steps}"
     return f"95% stratified bootstrap intervals; n seeds on {tasks}."

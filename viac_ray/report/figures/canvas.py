@@ -19,9 +19,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from viac_ray.errors import UserError, nearest, one_line
-from viac_ray.report.compare.groups import Group, seed_range
+from viac_ray.report.compare.groups import Group, seed_range, step_word
 from viac_ray.report.options import Options, Style
 from viac_ray.report.tables.table import DAGGER, NOTHING
+from viac_ray.storage.results import Curves
 
 # These are Okabe and Ito's colours, without the yellow, which is lost on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -139,6 +140,10 @@ def panels(
         if index % columns == 0:
             axis.set_ylabel(y_label)
     return figure, axes
+
+
+def steps_label(runs: Sequence[Curves]) -> str:
+    return "Environment steps" if step_word(runs) == "step" else "Simulator steps"
 
 
 def count_steps(axis: Axes) -> None:

@@ -45,7 +45,7 @@ def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffi
     groups = [group for own in values.values() for group in own]
     ours = [len(group.steps) for group in groups if not group.variant.outside]
     window = options.smooth or max(1, min(ours, default=1) // _POINTS_UNSMOOTHED)
-    x_label = "Environment steps" if by_steps else "Gradient steps"
+    x_label = canvas.steps_label(study.runs) if by_steps else "Gradient steps"
     figure, axes = canvas.panels([task.name for task in values], x_label, y_label, options)
     marked = False
     for axis, (task, own) in zip(axes, values.items(), strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from viac_ray.report.compare.groups import BIAS, RETURN, SHORT_NAMES
+from viac_ray.report.compare.groups import BIAS, RETURN, SHORT_NAMES, step_word
 from viac_ray.report.compare.study import Study, name_of
 from viac_ray.report.compare.variants import Variant, is_number
 from viac_ray.report.figures import canvas
@@ -57,7 +57,14 @@ def _draw(
     # A baseline on the ladder is one of its points; any other is a level line.
     baselines = [variant for variant in study.variants if variant in levels]
     level_styles = dict(zip(baselines, baseline_styles(len(baselines)), strict=True))
-    looks = zip(distinct_styles(len(ladders)), cycle("osD^vP"), strict=False)
+    # A schedule, or a value such as `auto`, has no place on its ladder, so it is a level line too.
+    kinds = {ladder[0].key_without(name) for ladder in ladders}
+    schedules = [v for v in study.variants if v.key_without(name) in kinds and v not in rungs | levels]
+    styles = distinct_styles(len(ladders) + len(schedules))
+    level_styles |= {
+        v: s | {"linestyle": "-."} for v, s in zip(schedules, styles[len(ladders) :], strict=True)
+    }
+    looks = zip(styles[: len(ladders)], cycle("osD^vP"), strict=False)
     ladder_styles: list[Style] = [style | {"marker": marker, "markersize": 4} for style, marker in looks]
     lines = [(variant.label, [variant], style) for variant, style in level_styles.items()]
     lines += [(each[0].label_without(name), each, s) for each, s in zip(ladders, ladder_styles, strict=True)]
@@ -70,10 +77,12 @@ def _draw(
 
     y_label = f"Final {SHORT_NAMES[metric]}"
     steps = {task.step for task in finals}
-    titles = [task.name + (f" (step {task.step:,})" if len(steps) > 1 else "") for task in finals]
+    titles = [
+        task.name + (f" ({step_word(study.runs)} {task.step:,})" if len(steps) > 1 else "") for task in finals
+    ]
     figure, axes = canvas.panels(titles, name, y_label, options)
     for axis, (task, own) in zip(axes, finals.items(), strict=True):
-        for variant in baselines:
+        for variant in level_styles:
             if variant in own:
                 mean, low, high = map(float, mean_and_band(own[variant], band))
                 axis.axhline(mean, **level_styles[variant])
@@ -91,7 +100,7 @@ def _draw(
             canvas.fit_scale(axis, [np.array([own[v].mean()]) for v in own if v in rungs])
         _place_ticks(axis, sorted({variant.shown[name] for variant in rungs}))
 
-    when = f", at step {min(steps):,}" if len(steps) == 1 else ""
+    when = f", at {step_word(study.runs)} {min(steps):,}" if len(steps) == 1 else ""
     note = canvas.finish(figure, entries, f"Mean and {canvas.BAND_NAMES[band]} over n seeds{when}.", options)
     stem = f"final_{SHORT_NAMES[metric]}_by_{name}{suffix}"
     caption = "The mean of the last five evaluations that the task's runs share."

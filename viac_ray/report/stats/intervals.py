@@ -16,6 +16,8 @@ BOOTSTRAP_SEED = 0
 SEEDS_FOR_AN_INTERVAL = 3
 # With fewer, a task that each seed either solves or fails gives false gains far more often than stated.
 SEEDS_FOR_A_VERDICT = 5
+POWER = 0.8
+MOST_SEEDS = 1000
 
 
 class Estimate(NamedTuple):
@@ -35,6 +37,8 @@ class Gain:
     low: float
     high: float
     seeds: int  # In the smallest sample.
+    # With this many in every sample, the interval would most likely exclude zero, were `mean` the truth.
+    seeds_to_settle: int | None = None
 
     @property
     def excludes_zero(self) -> bool:
@@ -57,11 +61,26 @@ def gain(samples: Sequence[np.ndarray], baselines: Sequence[np.ndarray], compari
     mean = float(np.mean([a.mean() - b.mean() for a, b in zip(samples, baselines, strict=True)]))
     seeds = np.array([len(sample) for sample in (*samples, *baselines)])
     variances = np.array([standard_error(sample) / len(samples) for sample in (*samples, *baselines)]) ** 2
-    error, reach = float(np.sqrt(variances.sum())), np.nan
-    if seeds.min() >= SEEDS_FOR_AN_INTERVAL and any(np.ptp(sample) > 0 for sample in (*samples, *baselines)):
-        freedom = 1 / ((variances / variances.sum()) ** 2 / (seeds - 1)).sum()
-        reach = error * float(stats.t.isf(TAIL / comparisons, freedom))
-    return Gain(mean, error, mean - reach, mean + reach, int(seeds.min()))
+    error, fewest, tail = float(np.sqrt(variances.sum())), int(seeds.min()), TAIL / comparisons
+    if fewest < SEEDS_FOR_AN_INTERVAL or not any(np.ptp(sample) > 0 for sample in (*samples, *baselines)):
+        return Gain(mean, error, np.nan, np.nan, fewest)
+    reach = error * float(stats.t.isf(tail, _freedom(variances, seeds)))
+    return Gain(
+        mean, error, mean - reach, mean + reach, fewest, _seeds_to_settle(mean, variances * seeds, tail)
+    )
+
+
+def _freedom(variances: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    """Welch's degrees of freedom, from the variance of each sample's mean."""
+    return 1 / ((variances / variances.sum()) ** 2 / (seeds - 1)).sum(axis=-1)
+
+
+def _seeds_to_settle(mean: float, variances: np.ndarray, tail: float) -> int:
+    """The fewest seeds that give Welch's test its `POWER`, or one more than `MOST_SEEDS`."""
+    seeds = np.arange(SEEDS_FOR_A_VERDICT, MOST_SEEDS + 1)
+    freedom = _freedom(variances, seeds[:, None])
+    needed = (stats.t.isf(tail, freedom) + stats.t.ppf(POWER, freedom)) * np.sqrt(variances.sum() / seeds)
+    return int(seeds[abs(mean) >= needed].min(initial=MOST_SEEDS + 1))
 
 
 def widened(value: np.ndarray, low: np.ndarray, high: np.ndarray, seeds: int) -> Estimate:

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 
 from viac_ray.redact import redact
-from viac_ray.report.compare.groups import last_evaluation
+from viac_ray.report.compare.groups import last_evaluation, repeat_of
 from viac_ray.report.compare.overall import Overall
 from viac_ray.report.compare.sources import Sources
-from viac_ray.report.compare.study import Study, Task
+from viac_ray.report.compare.study import Study, Task, is_about
 from viac_ray.report.compare.variants import OUTSIDE
 from viac_ray.report.tables.table import Record, Table, formatted, text
 from viac_ray.storage.labels import labelled_groups
@@ -26,7 +26,7 @@ def gaps_table(study: Study, sources: Sources) -> Table:
             "name": redact(f"{names[run.run.id]} seed={run.run.seed}"),
             "state": run.state,
             "last_evaluation": last_evaluation(run) if last_evaluation(run) >= 0 else None,
-            "budget": run.run.steps,
+            "budget": run.run.steps and run.run.steps * repeat_of(run),
             "treatment": _treatment(run, study),
             "error": redact(run.commit.error or "") if run.state in ("failed", "diverged") else None,
         }
@@ -65,6 +65,8 @@ def cautions(study: Study, overall: Overall | None, sources: Sources) -> list[st
     notes = []
     if states := count_states(run.state for run in study.runs if run.state != "finished"):
         notes.append(f"Of {len(study.runs):,} runs, not all finished: {states}.")
+    if any(repeat_of(run) > 1 for run in study.runs):
+        notes.append("This report counts simulator steps. `steps`, `eval_every` and exports count actions.")
     notes += _notes_of_runs(study) + _outside_notes(study, sources)
     if left_out := len(study.runs) - len(study.counted):
         notes.append(f"Left out for want of evaluations: {left_out:,} of {len(study.runs):,} runs.")
@@ -104,7 +106,7 @@ def _treatment(run: Curves, study: Study) -> str:
 
 
 def _versions(run: Curves, task: Task, sources: Sources) -> set[tuple[str, str]]:
-    used = [entry for entry in run.commit.versions if entry["from_step"] < task.step]
+    used = [entry for entry in run.commit.versions if entry["from_step"] * repeat_of(run) < task.step]
     pairs = {(name, str(version)) for entry in used for name, version in entry.items() if name != "from_step"}
     own = sources.own_code[run.run.id].values()
     return pairs | {(f"module {name}", digest) for code in own for name, digest in code.hashes}
@@ -133,7 +135,9 @@ def _outside_notes(study: Study, sources: Sources) -> list[str]:
         )
     if drawn := [f"{variant.label} on {task.name}" for task in study.tasks for variant in task.only_drawn]:
         notes.append(f"Drawn but not compared, for want of a common step to compare at: {_some(drawn)}.")
-    if unused := sorted({env for _, env in sources.outside} - {task.name for task in study.tasks}):
+    if unused := sorted(
+        {env for _, env in sources.outside if not any(is_about(env, t.name) for t in study.tasks)}
+    ):
         notes.append(f"Outside results are left out for tasks that have none of ours: {_some(unused)}.")
     return notes
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
+from viac_ray.report.compare.groups import step_word
 from viac_ray.report.compare.overall import Overall
 from viac_ray.report.compare.study import Study, Task
 from viac_ray.report.compare.variants import Variant
-from viac_ray.report.stats.intervals import SEEDS_FOR_A_VERDICT, Gain
+from viac_ray.report.stats.intervals import MOST_SEEDS, SEEDS_FOR_A_VERDICT, Gain
 from viac_ray.report.tables.final_values import DIVERGED_NOTE, final_record
 from viac_ray.report.tables.table import (
     NOTHING,
@@ -23,14 +24,23 @@ from viac_ray.report.tables.table import (
 
 
 def judge(gain: Gain) -> str:
-    side = "excludes" if gain.excludes_zero else "includes"
+    side = "excludes zero." if gain.excludes_zero else f"includes zero.{_way_to_settle(gain)}"
     if gain.seeds < SEEDS_FOR_A_VERDICT:
         caution = f"Too few seeds to tell ({gain.seeds}; use {SEEDS_FOR_A_VERDICT} or more)"
-        return caution + (f"; the interval {side} zero." if is_known(gain.low) else ".")
+        return caution + (f"; the interval {side}" if is_known(gain.low) else ".")
     if not is_known(gain.low):
         return "Cannot tell: the seeds do not differ."
     finding = "No clear gain" if not gain.excludes_zero else "Better" if gain.mean > 0 else "Worse"
-    return f"{finding}: the interval {side} zero."
+    return f"{finding}: the interval {side}"
+
+
+def _way_to_settle(gain: Gain) -> str:
+    if gain.seeds_to_settle is None:
+        return ""
+    if gain.seeds_to_settle > MOST_SEEDS:
+        return f" A difference this small would take over {MOST_SEEDS:,} seeds to show."
+    kind, seeds = "gain" if gain.mean > 0 else "loss", gain.seeds_to_settle
+    return f" If a {kind} of this size is real, about {seeds:,} seeds for each setting would show it."
 
 
 def headline(study: Study, overall: Overall | None) -> str:
@@ -43,7 +53,7 @@ def headline(study: Study, overall: Overall | None) -> str:
         gains, baselines = overall.gains, overall.baselines
     elif len(study.tasks) == 1:
         task = study.tasks[0]
-        where, unit = f"On {task.name} at step {task.step:,}", "final return"
+        where, unit = f"On {task.name} at {step_word(task.runs)} {task.step:,}", "final return"
         means, gains, baselines = _mean_returns(task), task.gains, task.baselines
     else:
         return "No setting has runs on two tasks, so there is no overall verdict."

@@ -12,6 +12,7 @@ from viac_ray.storage.logs import LogReader
 from viac_ray.storage.run_folder import SETTLED, RunFolder
 from viac_ray.storage.sweep_folder import Standing
 from viac_ray.tracking.experiment.experiment import Experiment
+from viac_ray.tracking.experiment.names import algorithm_name
 from viac_ray.tracking.experiment.views import EVERY_RUN, page
 from viac_ray.words import count_states, plural
 
@@ -39,7 +40,7 @@ def describe_sweep(
     """Says what the sweep is and how far it has got, and when that was so. `report` is an MLflow run's id."""
     everyone, name = list(standings), shlex.quote(experiment.sweep.name)
     tasks = sorted({each.run.settings["env"] for each in everyone})
-    algorithms = sorted({each.run.settings["algorithm"].upper() for each in everyone})
+    algorithms = sorted({algorithm_name(each.run.settings) for each in everyone})
     budget = sum(each.run.steps or 0 for each in everyone)
     done = sum(min(each.commit.step, each.run.steps or 0) for each in everyone)
     unsettled = any(each.state not in SETTLED for each in everyone)

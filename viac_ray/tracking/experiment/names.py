@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from viac_ray.redact import redact
-from viac_ray.runs import Run
+from viac_ray.runs import Run, Settings, is_users_code
 from viac_ray.storage.labels import group_names
 from viac_ray.storage.sweep_folder import Launch
 
@@ -27,6 +27,12 @@ _COLOURS = [
 def colour(index: int) -> str:
     """The first ten are easy to tell apart, and then they repeat."""
     return f"#{_COLOURS[index % len(_COLOURS)]}"
+
+
+def algorithm_name(settings: Settings) -> str:
+    """Such as `TD3`, or `MyAgent` for `my_module:MyAgent`."""
+    name = settings["algorithm"]
+    return name.rpartition(":")[2] if is_users_code(name) else name.upper()
 
 
 class Names:
