@@ -1,5 +1,6 @@
 import shutil
 import socket
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,7 @@ from viac_ray.report import publishing_process
 from viac_ray.tracking.experiment.descriptions import DESCRIPTION
 from viac_ray.tracking.experiment.experiment import Experiment
 from viac_ray.tracking.location import connect, tracking_uri
+from viac_ray.tracking.publisher import Publisher
 
 
 @pytest.fixture(scope="module")
@@ -118,6 +120,42 @@ def test_a_summary_says_if_it_is_cut_short_or_from_an_earlier_launch(made_up, sh
     made_up.add([[]], state="stopped", first_seed=1)
     [id] = shown.publish().named("seeds").values()
     assert shown.curve(id, "summary/return_mean")[-1] == (100, 900)
+
+
+def test_mlflow_follows_a_search_and_never_pools_its_fresh_seeds_with_the_race(lucky_search, shown):
+    lucky_search(turns=0)
+    (publisher := Publisher(shown.sweep, shown.uri)).publish()
+    assert "So far on walker-walk: 3 candidates to race." in shown.description()
+    lucky_search(turns=1)
+    assert len(publisher.follow_launch()) == 4
+    assert list(shown.publish(report=None).named("report")) == []
+    assert "1 racing: td3 expectile=0.8 (mean of 2, unfinished), walker-walk" in shown.named("setting")
+
+    lucky_search()
+    publisher.publish(publisher.follow_launch() | set(shown.sweep.run_ids()))
+    runs = list(publisher.experiment.search("tags.`viac.run_id` != ''"))
+    assert Counter((run.data.tags["viac.state"], run.info.status) for run in runs) == {
+        ("cut", "KILLED"): 4,
+        ("finished", "FINISHED"): 12,
+    }
+    assert sorted(Counter(run.data.tags["viac.group"] for run in runs).values()) == [2, 2, 2, 5, 5]
+    means = shown.publish().named("setting")
+    assert [name.partition(" (mean")[0] for name in sorted(means)] == [
+        "(fresh seeds) Baseline",
+        "(fresh seeds) Winner",
+        "1 winner: td3 expectile=0.8",
+        "2 cut: td3 expectile=0.7",
+        "3 cut: td3 expectile=0.6",
+    ]
+    _, fresh, raced, cut, _ = (means[name] for name in sorted(means))
+    assert shown.curve(fresh, "return/walker-walk on fresh seeds")[-1] == (100, 102)
+    assert shown.curve(raced, "return/walker-walk")[-1] == (100, 800.5)
+    assert shown.curve(cut, "return/walker-walk")[-1] == (10, 700.5)
+    assert len(shown.named("seeds")) == 5
+    assert (
+        "Verdict on walker-walk: td3 expectile=0.8 won. 5 fresh seeds show a gain over" in shown.description()
+    )
+    assert "baseline: +50.0," in shown.description()
 
 
 def test_tasks_that_differ_in_letters_that_mlflow_refuses_get_a_chart_each(made_up, shown):

@@ -28,7 +28,7 @@ def test_the_verdict_allows_for_having_picked_the_best(made_up):
     assert found["excludes_zero"] == "no"
     assert found["verdict"] == (
         "No clear gain: the interval includes zero. "
-        "If a gain of this size is real, about 11 seeds for each setting would show it."
+        "If a gain of this size is real, about 10 seeds for each setting would show it."
     )
 
 

@@ -13,12 +13,12 @@ from viac_ray.errors import UserError
 from viac_ray.report.build import Report, build_report
 from viac_ray.report.compare.sources import read_sources
 from viac_ray.report.options import Options
-from viac_ray.report.tables.table import DAGGER, NOTHING, Table
+from viac_ray.report.tables.table import DAGGER, NOTHING, Listing, Table
 from viac_ray.storage.export import write_csv
 from viac_ray.storage.sweep_folder import SweepFolder
 
 PAGE = "index.html"
-_OUR_LINK = re.compile(r'<a download href="((?:figures|tables)/\w+\.(?:png|pdf|csv|tex))"')
+_OUR_LINK = re.compile(r'<a download href="((?:figures|tables|sweeps)/\w+\.(?:png|pdf|csv|tex|yaml))"')
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -57,6 +57,9 @@ def write_report(report: Report, folder: Path) -> Path:
             write_csv(pd.DataFrame(part.records), folder / f"tables/{part.name}.csv")
             latex = templates.get_template("table.tex").render(table=part)
             (folder / f"tables/{part.name}.tex").write_text(latex, "utf-8")
+        elif isinstance(part, Listing):
+            (folder / "sweeps").mkdir(exist_ok=True)
+            (folder / f"sweeps/{part.name}.yaml").write_text(part.text, "utf-8")
         else:
             (folder / f"figures/{part.name}.png").write_bytes(pngs[part.name])
             (folder / f"figures/{part.name}.pdf").write_bytes(part.figure.saved_as("pdf"))

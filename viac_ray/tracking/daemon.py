@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 
 from viac_ray.errors import StorageError
 from viac_ray.redact import redact
+from viac_ray.search.races import DECIDED
 from viac_ray.storage.lease import Held, Lease, latest_holder
 from viac_ray.storage.sweep_folder import SweepFolder
 from viac_ray.tracking.experiment.links import way_to_curves
@@ -89,6 +90,8 @@ class Daemon:
         known = None if last else self._publisher
         everything, publisher = known is None, known or Publisher(self._sweep, self._uri)
         self._publisher = publisher
+        if DECIDED in ids:
+            ids |= publisher.follow_launch()
         if time.monotonic() >= self._retry_due:
             ids |= set(publisher.problems)
             self._retry_due = time.monotonic() + LONGEST_RETRY_SECONDS

@@ -14,7 +14,7 @@ from mlflow.entities import Metric
 
 from viac_ray.errors import StorageError
 from viac_ray.redact import redact
-from viac_ray.runs import digest
+from viac_ray.runs import Run, digest
 from viac_ray.storage.files import Damaged, Folder
 from viac_ray.storage.labels import labels_of
 from viac_ray.storage.lease import live_holder
@@ -75,12 +75,20 @@ class Publisher:
         self.restored = [f"the experiment {sweep.name}"] * self.experiment.restored
         self._mirrors: dict[str, list[_Mirror]] = defaultdict(list)
         self._read_mirrors("!= ''")
-        launch, self._runs = sweep.last_launch(), self.experiment.runs
-        self._launched, self._labels = {run.id for run in launch.runs}, labels_of(launch, self._runs.values())
-        self._names = Names(launch, list(self._runs.values()))
+        self._runs: dict[str, Run] = {}
+        self.follow_launch()
         self._unread: set[str] = set()  # MLflow may have more or less of these runs than we know.
         if restore:
             self._restore_runs()
+
+    def follow_launch(self) -> set[str]:
+        """Reads the launch again, and returns the ids of the runs that a search has added or cut since."""
+        launch = self._sweep.last_launch()
+        changed = {run.id for run in launch.runs if self._runs.get(run.id) != run}
+        self._runs = self.experiment.runs = self.experiment.runs | {run.id: run for run in launch.runs}
+        self._launched, self._labels = {run.id for run in launch.runs}, labels_of(launch, self._runs.values())
+        self._names = Names(launch, list(self._runs.values()))
+        return changed
 
     def publish(
         self,
@@ -195,7 +203,8 @@ class Publisher:
         """MLflow's params cannot change, so whatever can is a tag."""
         run, commit = standing.run, standing.commit
         facts = {
-            "group": run.group,  # This undoes a setting aside, if the run's folder is restored.
+            # This undoes a setting aside, if the run's folder is restored.
+            "group": self._names.mark(run) + run.group,
             "label": self._labels.get(run.id, ""),
             "launch": "last" if run.id in self._launched else "earlier",
             "state": standing.state,

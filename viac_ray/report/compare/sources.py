@@ -9,6 +9,7 @@ from viac_ray.report.compare.editions import Code, read_code
 from viac_ray.report.compare.groups import last_evaluation, repeat_of
 from viac_ray.report.compare.outside import Outside, read_outside
 from viac_ray.runs import digest
+from viac_ray.search.races import Race
 from viac_ray.storage.labels import labels_of
 from viac_ray.storage.results import Curves, read_curves
 from viac_ray.storage.sweep_folder import SweepFolder
@@ -22,6 +23,7 @@ class Sources:
     repeats: int  # This counts the further copies of runs that are in several sweeps.
     labels: dict[str, str]  # This is keyed by run id.
     outside: Outside
+    races: list[Race]  # There are none unless the sweep is a search.
 
 
 def read_sources(sweeps: Sequence[SweepFolder], compare: Sequence[Path] = ()) -> Sources:
@@ -34,9 +36,13 @@ def read_sources(sweeps: Sequence[SweepFolder], compare: Sequence[Path] = ()) ->
     distinct = {sweep.name: sweep for sweep in sweeps}
     runs: dict[str, Curves] = {}
     own_code: dict[str, dict[str, Code]] = {}
-    copies = 0
+    copies, races = 0, []
     for sweep in distinct.values():
         launch = sweep.last_launch()
+        if (races := launch.races()) and len(distinct) > 1:
+            raise UserError(
+                f"{sweep.name} is a search, whose verdict rests on its own fresh seeds. Report it alone."
+            )
         given = labels_of(launch)
         labels = {digest(run.settings): given[run.id] for run in launch.runs if run.id in given} | labels
         for stored in read_curves(sweep, launch.runs):
@@ -54,4 +60,4 @@ def read_sources(sweeps: Sequence[SweepFolder], compare: Sequence[Path] = ()) ->
             if not kept or (kept.state != "diverged" and last_evaluation(curves) > last_evaluation(kept)):
                 runs[key], own_code[key] = curves, code
     by_run = {id: label for id, each in runs.items() if (label := labels.get(digest(each.run.settings)))}
-    return Sources(list(distinct), list(runs.values()), own_code, copies - len(runs), by_run, outside)
+    return Sources(list(distinct), list(runs.values()), own_code, copies - len(runs), by_run, outside, races)

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullLocator
 
 from viac_ray.errors import UserError, nearest, one_line
 from viac_ray.report.compare.groups import Group, seed_range, step_word
@@ -142,13 +142,27 @@ def panels(
     return figure, axes
 
 
-def steps_label(runs: Sequence[Curves]) -> str:
+def steps_label(runs: Sequence[Curves], options: Options) -> str:
+    if options.x != "steps":
+        return "Gradient steps"
     return "Environment steps" if step_word(runs) == "step" else "Simulator steps"
 
 
 def count_steps(axis: Axes) -> None:
     axis.margins(x=0.01)
     axis.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def place_ticks(axis: Axes, values: list[float]) -> None:
+    """Suits the horizontal axis to a setting's values, which are in order."""
+    positive = [value for value in values if value > 0]
+    spread_out = len(positive) > 1 and positive[-1] >= 10 * positive[0]
+    if spread_out:
+        axis.set_xscale("symlog", linthresh=positive[0], linscale=0.3)  # Not "log": 0 may be a value.
+        axis.xaxis.set_minor_locator(NullLocator())
+    if spread_out or len(values) <= 4 or all(isinstance(value, int) for value in values):
+        axis.set_xticks(values[:: -(-len(values) // 7)])
+    axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
 
 
 def fit_scale(axis: Axes, lines: Sequence[np.ndarray]) -> None:

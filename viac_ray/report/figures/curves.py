@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -44,12 +45,12 @@ def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffi
     stem, title, y_label, meaning = CURVES.get(metric, (re.sub(r"\W", "_", metric), metric, metric, ""))
     groups = [group for own in values.values() for group in own]
     ours = [len(group.steps) for group in groups if not group.variant.outside]
-    window = options.smooth or max(1, min(ours, default=1) // _POINTS_UNSMOOTHED)
-    x_label = canvas.steps_label(study.runs) if by_steps else "Gradient steps"
+    window = smoothing(ours, options)
+    x_label = canvas.steps_label(study.runs, options)
     figure, axes = canvas.panels([task.name for task in values], x_label, y_label, options)
     marked = False
     for axis, (task, own) in zip(axes, values.items(), strict=True):
-        means = [_draw(axis, g, v, sheet[g.variant], window, options) for g, v in own.items()]
+        means = [draw_mean(axis, g, v, sheet[g.variant], window, options) for g, v in own.items()]
         if by_steps and any(group.steps[-1] > task.step for group in own):
             axis.axvline(task.step, **canvas.GUIDE)
             marked = True
@@ -74,6 +75,11 @@ def draw_curves(study: Study, sheet: Sheet, metric: str, options: Options, suffi
     return Picture(stem + suffix, title, meaning + canvas.finish(figure, entries, note, options), figure)
 
 
+def smoothing(lengths: Iterable[int], options: Options) -> int:
+    """How many evaluations enter the running mean of curves that have these lengths."""
+    return options.smooth or max(1, min(lengths, default=1) // _POINTS_UNSMOOTHED)
+
+
 def _running_mean(values: np.ndarray, window: int) -> np.ndarray:
     """Each window is summed afresh: a running total would never recover from one huge value."""
     sums = np.convolve(values, np.ones(min(window, len(values))))[: len(values)]
@@ -85,8 +91,14 @@ def _drawable(values: np.ndarray) -> np.ndarray:
     return ~np.isnan(values).any(axis=0)
 
 
-def _draw(
-    axis: Axes, group: Group, values: np.ndarray, style: Style, window: int, options: Options
+def draw_mean(
+    axis: Axes,
+    group: Group,
+    values: np.ndarray,
+    style: Style,
+    window: int,
+    options: Options,
+    band: bool = True,
 ) -> np.ndarray:
     known, window = _drawable(values), 1 if group.variant.outside else window
     # Each seed is smoothed first, so that the band is that of the line drawn.
@@ -96,7 +108,8 @@ def _draw(
     # Neighbouring points of a smoothed line say the same, and would only swell the PDF.
     kept = np.unique([*range(0, len(x), math.ceil(window / 4)), len(x) - 1])
     mean, low, high = mean_and_band(smooth[:, kept], options.band)
-    axis.fill_between(x[kept], low, high, color=style["color"], alpha=0.16, linewidth=0)
+    if band:
+        axis.fill_between(x[kept], low, high, color=style["color"], alpha=0.16, linewidth=0)
     lone: Style = {"marker": "o"} if len(kept) == 1 else {}
     axis.plot(x[kept], mean, **lone | style)
     if ends := [last_evaluation(run) for run in group.runs if run.state == "diverged"]:

@@ -41,11 +41,6 @@ def sheets(study: Study, options: Options) -> list[Sheet]:
     ]
 
 
-def numbered(pages: Sequence[Any]) -> dict[str, Any]:
-    """Each page of a figure, by the suffix of its files. A lone page has none."""
-    return {f"_{index + 1}" if len(pages) > 1 else "": page for index, page in enumerate(pages)}
-
-
 def in_order(tasks: Sequence[Task], options: Options) -> list[Task]:
     """The tasks as panels show them, with those that `order` names first."""
     places = {name: place for place, name in enumerate(options.order)}

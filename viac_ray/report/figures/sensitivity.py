@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from itertools import cycle, product
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter, NullLocator
 
 from viac_ray.report.compare.groups import BIAS, RETURN, SHORT_NAMES, step_word
 from viac_ray.report.compare.study import Study, name_of
 from viac_ray.report.compare.variants import Variant, is_number
 from viac_ray.report.figures import canvas
 from viac_ray.report.figures.canvas import Picture
-from viac_ray.report.figures.palette import Style, baseline_styles, distinct_styles, numbered
+from viac_ray.report.figures.palette import Style, baseline_styles, distinct_styles
 from viac_ray.report.options import Options
 from viac_ray.report.stats.intervals import mean_and_band
+from viac_ray.report.tables.table import numbered
 
 Ladder = list[Variant]  # These variants differ in one number alone, and are in its order.
 _MOST_LADDERS = 6
@@ -98,21 +97,10 @@ def _draw(
                         axis.annotate(canvas.DAGGER, point, xytext=(4, 3), textcoords="offset points")
         if metric == BIAS:
             canvas.fit_scale(axis, [np.array([own[v].mean()]) for v in own if v in rungs])
-        _place_ticks(axis, sorted({variant.shown[name] for variant in rungs}))
+        canvas.place_ticks(axis, sorted({variant.shown[name] for variant in rungs}))
 
     when = f", at {step_word(study.runs)} {min(steps):,}" if len(steps) == 1 else ""
     note = canvas.finish(figure, entries, f"Mean and {canvas.BAND_NAMES[band]} over n seeds{when}.", options)
     stem = f"final_{SHORT_NAMES[metric]}_by_{name}{suffix}"
     caption = "The mean of the last five evaluations that the task's runs share."
     return Picture(stem, f"{y_label} against {name}", caption + note, figure)
-
-
-def _place_ticks(axis: Axes, values: list[float]) -> None:
-    positive = [value for value in values if value > 0]
-    spread_out = len(positive) > 1 and positive[-1] >= 10 * positive[0]
-    if spread_out:
-        axis.set_xscale("symlog", linthresh=positive[0], linscale=0.3)  # Not "log": 0 may be a value.
-        axis.xaxis.set_minor_locator(NullLocator())
-    if spread_out or len(values) <= 4 or all(isinstance(value, int) for value in values):
-        axis.set_xticks(values[:: -(-len(values) // 7)])
-    axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

@@ -1,21 +1,21 @@
 """Means and gains with their uncertainty. A sample is an array with one value for each seed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
 
 from viac_ray.report.options import Band
+from viac_ray.search.confirmation import SMALLEST_BATCH
 
 CONFIDENCE = 0.95
 TAIL = (1 - CONFIDENCE) / 2
 RESAMPLES = 2000
 BOOTSTRAP_SEED = 0
 SEEDS_FOR_AN_INTERVAL = 3
-# With fewer, a task that each seed either solves or fails gives false gains far more often than stated.
-SEEDS_FOR_A_VERDICT = 5
+SEEDS_FOR_A_VERDICT = SMALLEST_BATCH
 POWER = 0.8
 MOST_SEEDS = 1000
 
@@ -37,12 +37,20 @@ class Gain:
     low: float
     high: float
     seeds: int  # In the smallest sample.
-    # With this many in every sample, the interval would most likely exclude zero, were `mean` the truth.
-    seeds_to_settle: int | None = None
+    variances: np.ndarray = field(compare=False)  # This is what one seed of each sample adds to the gain's.
+    tail: float  # This is the chance that the truth lies beyond one end of the interval.
 
     @property
     def excludes_zero(self) -> bool:
         return self.low > 0 or self.high < 0
+
+    @property
+    def seeds_to_settle(self) -> int:
+        """The seeds in each sample that would show a true gain of `mean` with `POWER`, up to one too many."""
+        seeds = np.arange(SEEDS_FOR_A_VERDICT, MOST_SEEDS + 1)
+        freedom, errors = _freedom(self.variances, seeds[:, None]), np.sqrt(self.variances.sum() / seeds)
+        needed = (stats.t.isf(self.tail, freedom) + stats.t.ppf(POWER, freedom)) * errors
+        return int(seeds[abs(self.mean) >= needed].min(initial=MOST_SEEDS + 1))
 
 
 def standard_error(values: np.ndarray) -> np.ndarray:
@@ -61,26 +69,15 @@ def gain(samples: Sequence[np.ndarray], baselines: Sequence[np.ndarray], compari
     mean = float(np.mean([a.mean() - b.mean() for a, b in zip(samples, baselines, strict=True)]))
     seeds = np.array([len(sample) for sample in (*samples, *baselines)])
     variances = np.array([standard_error(sample) / len(samples) for sample in (*samples, *baselines)]) ** 2
-    error, fewest, tail = float(np.sqrt(variances.sum())), int(seeds.min()), TAIL / comparisons
-    if fewest < SEEDS_FOR_AN_INTERVAL or not any(np.ptp(sample) > 0 for sample in (*samples, *baselines)):
-        return Gain(mean, error, np.nan, np.nan, fewest)
-    reach = error * float(stats.t.isf(tail, _freedom(variances, seeds)))
-    return Gain(
-        mean, error, mean - reach, mean + reach, fewest, _seeds_to_settle(mean, variances * seeds, tail)
-    )
+    error, reach, tail = float(np.sqrt(variances.sum())), np.nan, TAIL / comparisons
+    if seeds.min() >= SEEDS_FOR_AN_INTERVAL and any(np.ptp(sample) > 0 for sample in (*samples, *baselines)):
+        reach = error * float(stats.t.isf(tail, _freedom(variances, seeds)))
+    return Gain(mean, error, mean - reach, mean + reach, int(seeds.min()), variances * seeds, tail)
 
 
 def _freedom(variances: np.ndarray, seeds: np.ndarray) -> np.ndarray:
     """Welch's degrees of freedom, from the variance of each sample's mean."""
     return 1 / ((variances / variances.sum()) ** 2 / (seeds - 1)).sum(axis=-1)
-
-
-def _seeds_to_settle(mean: float, variances: np.ndarray, tail: float) -> int:
-    """The fewest seeds that give Welch's test its `POWER`, or one more than `MOST_SEEDS`."""
-    seeds = np.arange(SEEDS_FOR_A_VERDICT, MOST_SEEDS + 1)
-    freedom = _freedom(variances, seeds[:, None])
-    needed = (stats.t.isf(tail, freedom) + stats.t.ppf(POWER, freedom)) * np.sqrt(variances.sum() / seeds)
-    return int(seeds[abs(mean) >= needed].min(initial=MOST_SEEDS + 1))
 
 
 def widened(value: np.ndarray, low: np.ndarray, high: np.ndarray, seeds: int) -> Estimate:

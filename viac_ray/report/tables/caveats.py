@@ -12,6 +12,7 @@ from viac_ray.report.compare.variants import OUTSIDE
 from viac_ray.report.tables.table import Record, Table, formatted, text
 from viac_ray.storage.labels import labelled_groups
 from viac_ray.storage.results import Curves
+from viac_ray.storage.run_folder import COMPLETE
 from viac_ray.words import count_states, plural
 
 _STEP = re.compile(r"\bstep [\d,]*\d")
@@ -27,15 +28,17 @@ def gaps_table(study: Study, sources: Sources) -> Table:
             "state": run.state,
             "last_evaluation": last_evaluation(run) if last_evaluation(run) >= 0 else None,
             "budget": run.run.steps and run.run.steps * repeat_of(run),
-            "treatment": _treatment(run, study),
+            "treatment": _treatment_in_a_search(run) if sources.races else _treatment(run, study),
             "error": redact(run.commit.error or "") if run.state in ("failed", "diverged") else None,
         }
 
     return Table(
         "gaps",
         "Missing, unfinished, failed and diverged runs",
-        "Every run that is not both finished and counted.",
-        [record(run) for run in study.runs if run.state != "finished" or run.run.id not in study.counted],
+        "Every run that is not both finished and counted"
+        + ", except those that were cut" * bool(sources.races)
+        + ".",
+        [record(run) for run in study.runs if run.state not in COMPLETE or run.run.id not in study.counted],
         {
             "Run": text("run"),
             "Name": text("name"),
@@ -61,13 +64,21 @@ def versions_table(study: Study, sources: Sources) -> Table:
     )
 
 
-def cautions(study: Study, overall: Overall | None, sources: Sources) -> list[str]:
+def notes_on_runs(study: Study, sources: Sources) -> list[str]:
+    """The cautions that hold however the runs are compared."""
     notes = []
-    if states := count_states(run.state for run in study.runs if run.state != "finished"):
+    if states := count_states(run.state for run in study.runs if run.state not in COMPLETE):
         notes.append(f"Of {len(study.runs):,} runs, not all finished: {states}.")
     if any(repeat_of(run) > 1 for run in study.runs):
         notes.append("This report counts simulator steps. `steps`, `eval_every` and exports count actions.")
-    notes += _notes_of_runs(study) + _outside_notes(study, sources)
+    components = Counter(record["component"] for record in versions_table(study, sources).records)
+    if mixed := [name for name, versions in components.items() if versions > 1]:
+        notes.append(f"The compared runs differ in their version of: {', '.join(mixed)}. See Versions.")
+    return notes + _recorded_notes(study)
+
+
+def cautions(study: Study, overall: Overall | None, sources: Sources) -> list[str]:
+    notes = notes_on_runs(study, sources) + _outside_notes(study, sources)
     if left_out := len(study.runs) - len(study.counted):
         notes.append(f"Left out for want of evaluations: {left_out:,} of {len(study.runs):,} runs.")
     if study.at_step is None:
@@ -77,9 +88,6 @@ def cautions(study: Study, overall: Overall | None, sources: Sources) -> list[st
     notes += _widened(study)
     if diverged := sum(len(group.diverged) for task in study.tasks for group in task.groups.values()):
         notes.append(f"Runs that diverged before the compared step, and keep their last score: {diverged:,}.")
-    components = Counter(record["component"] for record in versions_table(study, sources).records)
-    if mixed := [name for name, versions in components.items() if versions > 1]:
-        notes.append(f"The compared runs differ in their version of: {', '.join(mixed)}. See Versions.")
     notes += _baseline_notes(study)
     if overall:
         omitted = [task.name for task in study.tasks if task not in overall.tasks]
@@ -105,6 +113,12 @@ def _treatment(run: Curves, study: Study) -> str:
     return f"left out: nothing to compare at step {study.at_step:,}"
 
 
+def _treatment_in_a_search(run: Curves) -> str:
+    if run.state == "diverged":
+        return "counts with the lowest return seen"
+    return "counts only as far as it was ranked"
+
+
 def _versions(run: Curves, task: Task, sources: Sources) -> set[tuple[str, str]]:
     used = [entry for entry in run.commit.versions if entry["from_step"] * repeat_of(run) < task.step]
     pairs = {(name, str(version)) for entry in used for name, version in entry.items() if name != "from_step"}
@@ -112,7 +126,7 @@ def _versions(run: Curves, task: Task, sources: Sources) -> set[tuple[str, str]]
     return pairs | {(f"module {name}", digest) for code in own for name, digest in code.hashes}
 
 
-def _notes_of_runs(study: Study) -> list[str]:
+def _recorded_notes(study: Study) -> list[str]:
     """What was recorded about the runs as they trained. Notes that differ only in their step count as one."""
     tasks: dict[str, list[str]] = {}
     for run in study.runs:

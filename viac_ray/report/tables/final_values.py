@@ -1,6 +1,7 @@
 """Every variant's final return, bias and gain: on each task, and across tasks."""
 
 import math
+from dataclasses import replace
 
 import pandas as pd
 
@@ -20,6 +21,7 @@ from viac_ray.report.tables.table import (
     text,
     with_error,
 )
+from viac_ray.search.races import CutRun
 from viac_ray.storage.results import Results, describe_runs
 from viac_ray.storage.sweep_folder import SweepFolder
 
@@ -57,13 +59,20 @@ def final_record(task: Task, group: Group) -> Record:
 def finals_by_run(sweep: SweepFolder, at_step: int | None) -> pd.DataFrame:
     """Each run's own share of `finals_table`."""
     sources = read_sources([sweep])
+    # A cut run has no final value. A confirmation may be behind its race, so each has its own last step.
+    uncut = [each for each in sources.runs if not isinstance(each.run, CutRun)]
+    fresh = {run.id for race in sources.races for arm in race.fresh_runs() for run in arm}
+    pools = [[each for each in uncut if (each.run.id in fresh) == wanted] for wanted in (False, True)]
     finals = {
         run.run.id: (task.step, final, bias)
-        for task in plan_study(sources, at_step=at_step).tasks
+        for runs in filter(None, pools)
+        for task in plan_study(replace(sources, runs=runs), at_step=at_step).tasks
         for group in task.groups.values()
         for run, final, bias in zip(group.runs, group.returns, group.final(BIAS), strict=True)
     }
     table = Results(describe_runs([each.run for each in sources.runs], sources.labels))
+    if sources.races:
+        table["fresh_seed"] = [each.run.id in fresh for each in sources.runs]
     table["state"] = [each.state for each in sources.runs]
     table[["step", "return", "bias"]] = [finals.get(each.run.id, (math.nan,) * 3) for each in sources.runs]
     return table.astype({"step": "Int64"})

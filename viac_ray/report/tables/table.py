@@ -1,7 +1,7 @@
 """A table: exact numbers for CSV, and the same rows rounded for the page and for LaTeX."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,20 @@ class Table:
     @property
     def rows(self) -> list[list[str]]:
         return [[column.show(record) for column in self.columns.values()] for record in self.records]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A sweep file, which the page prints whole."""
+
+    name: str  # The stem of its file.
+    title: str
+    text: str
+
+
+def numbered(pages: Sequence[Any]) -> dict[str, Any]:
+    """Each of several pages of one kind, by the suffix of its files. A lone page has none."""
+    return {f"_{index + 1}" if len(pages) > 1 else "": page for index, page in enumerate(pages)}
 
 
 def is_known(value: float | None) -> bool:

@@ -24,23 +24,23 @@ from viac_ray.report.tables.table import (
 
 
 def judge(gain: Gain) -> str:
-    side = "excludes zero." if gain.excludes_zero else f"includes zero.{_way_to_settle(gain)}"
     if gain.seeds < SEEDS_FOR_A_VERDICT:
-        caution = f"Too few seeds to tell ({gain.seeds}; use {SEEDS_FOR_A_VERDICT} or more)"
-        return caution + (f"; the interval {side}" if is_known(gain.low) else ".")
+        finding = f"Too few seeds to tell ({gain.seeds}; use {SEEDS_FOR_A_VERDICT} or more)"
+        return f"{finding}; {_interval_in_words(gain)}" if is_known(gain.low) else f"{finding}."
     if not is_known(gain.low):
         return "Cannot tell: the seeds do not differ."
     finding = "No clear gain" if not gain.excludes_zero else "Better" if gain.mean > 0 else "Worse"
-    return f"{finding}: the interval {side}"
+    return f"{finding}: {_interval_in_words(gain)}"
 
 
-def _way_to_settle(gain: Gain) -> str:
-    if gain.seeds_to_settle is None:
-        return ""
-    if gain.seeds_to_settle > MOST_SEEDS:
-        return f" A difference this small would take over {MOST_SEEDS:,} seeds to show."
+def _interval_in_words(gain: Gain) -> str:
+    if gain.excludes_zero:
+        return "the interval excludes zero."
     kind, seeds = "gain" if gain.mean > 0 else "loss", gain.seeds_to_settle
-    return f" If a {kind} of this size is real, about {seeds:,} seeds for each setting would show it."
+    advice = f"If a {kind} of this size is real, about {seeds:,} seeds for each setting would show it."
+    if seeds > MOST_SEEDS:
+        advice = f"A difference this small would take over {MOST_SEEDS:,} seeds to show."
+    return f"the interval includes zero. {advice}"
 
 
 def headline(study: Study, overall: Overall | None) -> str:

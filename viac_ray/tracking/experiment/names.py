@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 from viac_ray.redact import redact
 from viac_ray.runs import Run, Settings, is_users_code
+from viac_ray.search.races import FRESH_SEEDS
 from viac_ray.storage.labels import group_names
 from viac_ray.storage.sweep_folder import Launch
 
 # Any other state goes in the name. MLflow has one icon for failed and diverged, and none beside its charts.
 _USUAL = ("pending", "running", "finished")
 COLOUR = "mlflow.runColor"  # Without this tag, MLflow often gives two runs the same colour.
+FRESH = "(fresh seeds) "
+GREY = "#b0b0b0"
 _COLOURS = [
     "0072b2",
     "e69f00",
@@ -39,6 +42,7 @@ class Names:
     """A name starts with what varies among the runs, and ends with the task and algorithm if those do not."""
 
     def __init__(self, launch: Launch, runs: Sequence[Run]) -> None:
+        self._is_search = bool(launch.search)
         self._own = {id: redact(name) for id, name in group_names(launch, runs).items()}
         shared = []
         for word in (redact(runs[0].settings["env"]), runs[0].settings["algorithm"]):
@@ -47,6 +51,10 @@ class Names:
                 shared.append(word)
         self._shared = " ".join(shared)
         self._order = {name: index for index, name in enumerate(dict.fromkeys(self._own.values()))}
+
+    def mark(self, run: Run) -> str:
+        """What starts a confirmation's names, which keeps MLflow from averaging it with its race."""
+        return FRESH if self._is_search and run.seed in FRESH_SEEDS else ""
 
     def colour_of(self, run: Run) -> str:
         """The colour that the run's seeds share."""
@@ -59,4 +67,5 @@ class Names:
 
     def of_group(self, run: Run, detail: str) -> str:
         """The name that the run's seeds share, with a detail after what varies."""
-        return f"{self._own[run.id][:150]} {detail}" + (f", {self._shared[:40]}" if self._shared else "")
+        shared = f", {self._shared[:40]}" if self._shared else ""
+        return f"{self.mark(run)}{self._own[run.id][:150]} {detail}{shared}"
