@@ -129,7 +129,7 @@ def test_mlflow_follows_a_search_and_never_pools_its_fresh_seeds_with_the_race(l
     lucky_search(turns=1)
     assert len(publisher.follow_launch()) == 4
     assert list(shown.publish(report=None).named("report")) == []
-    assert "1 racing: td3 expectile=0.8 (mean of 2, unfinished), walker-walk" in shown.named("setting")
+    assert "1 racing: expectile=0.8 (mean of 2, unfinished), walker-walk" in shown.named("setting")
 
     lucky_search()
     publisher.publish(publisher.follow_launch() | set(shown.sweep.run_ids()))
@@ -141,11 +141,11 @@ def test_mlflow_follows_a_search_and_never_pools_its_fresh_seeds_with_the_race(l
     assert sorted(Counter(run.data.tags["viac.group"] for run in runs).values()) == [2, 2, 2, 5, 5]
     means = shown.publish().named("setting")
     assert [name.partition(" (mean")[0] for name in sorted(means)] == [
-        "(fresh seeds) Baseline",
-        "(fresh seeds) Winner",
-        "1 winner: td3 expectile=0.8",
-        "2 cut: td3 expectile=0.7",
-        "3 cut: td3 expectile=0.6",
+        "(fresh) Baseline",
+        "(fresh) Winner",
+        "1 winner: expectile=0.8",
+        "2 cut: expectile=0.7",
+        "3 cut: expectile=0.6",
     ]
     _, fresh, raced, cut, _ = (means[name] for name in sorted(means))
     assert shown.curve(fresh, "return/walker-walk on fresh seeds")[-1] == (100, 102)

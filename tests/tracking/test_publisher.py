@@ -65,6 +65,7 @@ def test_each_run_is_one_named_mlflow_run_with_params_tags_curves_and_policy(swe
         == "toy td3 expectile=0.7 hidden_size=8"
     )
     assert finished.data.tags["viac.version.mujoco"] == "4.2.0"
+    assert finished.info.end_time == finished.info.start_time  # The made-up rows are older than the run.
     listed = [
         [file.path for file in MlflowClient(uri).list_artifacts(run.info.run_id, "policy")]
         for run in (finished, lost)

@@ -28,6 +28,8 @@ from viac_ray.tracking.experiment.summaries import Summaries, Summary
 from viac_ray.tracking.experiment.views import save_views
 from viac_ray.tracking.syncing import ended_launch, mark_current
 
+_KEPT_COLOURS, _CANDIDATES_COLOURS = 2, 8
+
 
 def publish(experiment: Experiment, *, report: bool | None = True) -> bool:
     """Returns whether MLflow has the report. With `report=None`, one is made only if every run has ended."""
@@ -71,7 +73,8 @@ def _settings(study: Study, mark: str = "") -> Iterator[Summary]:
         shared = all(each.label.startswith(f"{algorithm} ") for each in study.variants)
         own = variant.label.removeprefix(f"{algorithm} ") if shared else variant.label
         name = f"{own[:180]} ({_count_seeds(list(groups.values()))})" + f", {algorithm}" * shared
-        tags, curves = {COLOUR: colour(index)}, _by_task(groups, mark)
+        # Every chart's legend lists every run, so a confirmation takes colours that no candidate has.
+        tags, curves = {COLOUR: colour(index - _KEPT_COLOURS * bool(mark))}, _by_task(groups, mark)
         yield Summary("setting", f"setting {variant.id}{mark}", mark + name, tags=tags, curves=curves)
 
 
@@ -80,12 +83,19 @@ def _candidates(search: Search) -> Iterator[Summary]:
     for race in search.races:
         places = {key: index for index, key in enumerate(race.candidates)}
         by_name = {name: key for key, name in summary.names(race).items()}
+        # MLflow cuts a name off early, so an algorithm that all of the candidates have is left out.
+        algorithm, *others = {run.settings["algorithm"] for run in race.runs}
+        shared = "" if others else f"{algorithm} "
         for row in summary.ranking(race):
             key, cut = by_name[row["name"]], row["state"] == "cut"
             if groups := {task.name: group for task, group in search.groups_of(race.candidates[key]).items()}:
+                own = row["name"].removeprefix(shared)[:150]
                 rank = f"{row['rank']:0{len(str(len(places)))}} " if row["rank"] else ""
-                name = f"{rank}{row['state']}: {row['name'][:150]} ({_count_seeds(list(groups.values()))})"
-                tags = {COLOUR: GREY if cut else colour(places[key]), "viac.race": row["state"]}
+                name = f"{rank}{row['state']}: {own} ({_count_seeds(list(groups.values()))})"
+                tags = {
+                    COLOUR: GREY if cut else colour(places[key] % _CANDIDATES_COLOURS),
+                    "viac.race": row["state"],
+                }
                 subject, curves = f"candidate {race.key} {key}", _by_task(groups)
                 yield Summary("setting", subject, f"{name}, {row['task']}", tags=tags, curves=curves)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from viac_ray.redact import redact, without_secrets
 from viac_ray.runs import FREE_FORM, Run, Settings, digest, secrets_mark, short_groups, spelled, value_of
-from viac_ray.settings import TASK_SETTINGS as TASK_SETTINGS
+from viac_ray.settings import TASK_SETTINGS
 from viac_ray.storage.sweep_folder import Launch
 
 LABELS = "labels"  # This option maps the digest of a run's settings to its label.

@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -21,6 +22,7 @@ from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit
 from viac_ray.storage.sweep_folder import Standing, SweepFolder, state_of
 from viac_ray.tracking.experiment.descriptions import (
+    CUT_NOTE,
     DESCRIPTION,
     describe_failure,
     describe_sweep,
@@ -179,7 +181,7 @@ class Publisher:
         # The tags go after the points, so that they never claim what a crash kept from arriving.
         tags = self._changing_tags(standing, mirror) | {"viac.published_step": str(sent)}
         self._tag(mirror, tags, {} if "viac.state" in mirror.tags else run.settings | {"seed": run.seed})
-        self._set_status(mirror, (_LIVE | _ENDED).get(state, "KILLED"))
+        self._set_status(mirror, (_LIVE | _ENDED).get(state, "KILLED"), standing)
         if commit.origin:
             self.rows[run.id] = sent
 
@@ -227,7 +229,8 @@ class Publisher:
                 tags[_NAME] = name
             tags["viac.name"] = name
             failure = describe_failure(self._sweep.run(run), failed) if failed else ""
-            tags[DESCRIPTION] = with_own_notes(failure, theirs.get(DESCRIPTION, ""))
+            ours = CUT_NOTE.format(run.steps) if standing.state == "cut" else failure
+            tags[DESCRIPTION] = with_own_notes(ours, theirs.get(DESCRIPTION, ""))
         return tags
 
     def _retire_all_but(self, id: str, current: _Mirror | None) -> None:
@@ -271,11 +274,20 @@ class Publisher:
             self.client.label(mirror.id, changed, params)
             mirror.tags |= changed
 
-    def _set_status(self, mirror: _Mirror, status: str) -> None:
-        if mirror.status != status:
-            change = self.client.update_run if status in _LIVE.values() else self.client.set_terminated
-            change(mirror.id, status)
-            mirror.status = status
+    def _set_status(self, mirror: _Mirror, status: str, standing: Standing | None = None) -> None:
+        if mirror.status == status:
+            return
+        if status in _LIVE.values():
+            self.client.update_run(mirror.id, status)
+        else:
+            self.client.set_terminated(mirror.id, status, standing and self._ended_at(standing))
+        mirror.status = status
+
+    def _ended_at(self, standing: Standing) -> int | None:
+        """The time of its last row. MLflow would count the wait for its publication into a run's duration."""
+        with suppress(Damaged, IndexError):
+            return max(self._sweep.run(standing.run).history()[1][-1]["time"], standing.commit.started)
+        return None
 
     def _read_mirrors(self, id_condition: str) -> None:
         found: dict[str, list[_Mirror]] = defaultdict(list)

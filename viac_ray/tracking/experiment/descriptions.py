@@ -20,6 +20,7 @@ from viac_ray.tracking.experiment.views import EVERY_RUN, page
 from viac_ray.words import count_states, plural
 
 DESCRIPTION = "mlflow.note.content"
+CUT_NOTE = "Its race cut it at step {:,}. Nothing failed, and launching with no search continues it."
 _END = "*The text above is kept up to date by viac-ray. Your own notes go below.*"
 _TRACEBACK_LETTERS, _TRACEBACK_LINES = 5000, 100  # A run's description holds 8,000.
 _RACES_LETTERS = 3000  # An experiment's holds 5,000.

@@ -11,7 +11,7 @@ from viac_ray.storage.sweep_folder import Launch
 # Any other state goes in the name. MLflow has one icon for failed and diverged, and none beside its charts.
 _USUAL = ("pending", "running", "finished")
 COLOUR = "mlflow.runColor"  # Without this tag, MLflow often gives two runs the same colour.
-FRESH = "(fresh seeds) "
+FRESH = "(fresh) "
 GREY = "#b0b0b0"
 _COLOURS = [
     "0072b2",
