@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from viac_ray.redact import without_secrets
-from viac_ray.runs import Run, Settings, default_settings, secrets_mark, short_groups
+from viac_ray.runs import Run, Settings, default_settings, secrets_mark, short_groups, spelled
 from viac_ray.search.races import Race, Round, task_of, without_task
 from viac_ray.words import plural
 
@@ -15,7 +15,11 @@ def title(race: Race) -> str:
     """The race's task, or how many tasks it has."""
     first, *others = race.settings_of(next(iter(race.candidates)))
     task = without_secrets(task_of(first))
-    words = [task.pop("env"), *(f"{name}={value}" for name, value in task.items()), secrets_mark(first)]
+    words = [
+        task.pop("env"),
+        *(f"{name}={spelled(name, value)}" for name, value in task.items()),
+        secrets_mark(first),
+    ]
     return plural(1 + len(others), "task") if others else " ".join(filter(None, words))
 
 

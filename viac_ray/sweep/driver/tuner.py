@@ -23,7 +23,7 @@ from viac_ray.sweep.plan.plan import Plan
 from viac_ray.sweep.trial.assignment import Assignment, Job
 from viac_ray.sweep.trial.checkpointing import Checkpointer
 from viac_ray.sweep.trial.messages import Failure, Kind, TrialFailed
-from viac_ray.sweep.trial.trainables import TRAINABLES, in_sweep
+from viac_ray.sweep.trial.trainables import TRAINABLES, in_sweep, trainable_of
 
 ITERATION_SECONDS = 3.0  # A trial reports, and looks for a request to stop, this often.
 _TUNE_SETTINGS = {
@@ -69,7 +69,7 @@ def trial_config(plan: Plan, job: Job, pack: Placement) -> dict[str, Any]:
     first = pack.members[0].run
     # Tune reuses a process for any trial that asks for equal resources, but a process holds one algorithm's
     # class. So each algorithm asks for a few bytes less than the one before it.
-    memory = pack.memory // 2**20 * 2**20 - list(TRAINABLES).index(first.settings["algorithm"])
+    memory = pack.memory // 2**20 * 2**20 - list(TRAINABLES.values()).index(trainable_of(first))
     return {
         "env": first.settings["env"],
         "num_cpus_for_main_process": pack.cpus,
@@ -161,7 +161,7 @@ class _PackSearch(_Unsaved, SearchAlgorithm):
         if self.stop.requested or (pack := self._queue.take()) is None:
             return None
         trial = _PackTrial(
-            _PREFIX + TRAINABLES[pack.members[0].run.settings["algorithm"]].__name__,
+            _PREFIX + trainable_of(pack.members[0].run).__name__,
             config=self._config_of(pack),
             storage=self._experiment.spec["storage"],
             checkpoint_config=self._experiment.spec["checkpoint_config"],

@@ -16,7 +16,7 @@ from viac_ray.envs.episodes import Episodes
 from viac_ray.envs.faults import Faulted
 from viac_ray.envs.make import Task
 from viac_ray.envs.pool import Pool
-from viac_ray.runs import Run, is_users_code
+from viac_ray.runs import Run
 from viac_ray.sweep.plan.effort import flops_per_step, logged_pace, passes_per_update
 from viac_ray.sweep.plan.packing import Placement, Share
 from viac_ray.sweep.plan.plan import Plan
@@ -28,7 +28,6 @@ _USUAL_ENV_SECONDS = 2e-4
 _SHARE_OF_PEAK = 0.7
 _CALLS_PER_ACTION = 300
 _CALLS_PER_UPDATE = 500  # This grows with the root of the passes, since many of those share their calls.
-_EAGER = 3  # A user's operator is not recorded, and has this many times the overhead.
 # These are for an H100, and come from counting kernels and bytes. They have not been measured.
 _GPU_FLOPS = 15e12
 _GPU_UPDATE_SECONDS = 1.2e-4
@@ -121,7 +120,7 @@ def _pace(pack: Placement, task: Task, env_seconds: float, core: _Core) -> _Pace
     if pack.gpus:
         updating = (flops / _GPU_FLOPS + calls * _GPU_UPDATE_SECONDS) / pack.gpus
     else:
-        calls *= _CALLS_PER_UPDATE * (_EAGER if is_users_code(settings["operator"]) else 1)
+        calls *= _CALLS_PER_UPDATE
         updating = flops / core.flops + calls * core.call_seconds
     # With cores of their own, the simulators step during the update.
     return _Pace(playing, playing + updating - (min(simulating, updating) if pack.cpus > 1 else 0))

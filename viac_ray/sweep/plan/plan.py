@@ -16,7 +16,7 @@ from viac_ray.provenance.folders import explaining_shadows, folders_now, make_im
 from viac_ray.provenance.stored import StoredCode
 from viac_ray.provenance.user_code import Found, find_code, references
 from viac_ray.provenance.versions import current_versions, describe_changes
-from viac_ray.runs import Run, digest, is_users_code, resolve, value_of
+from viac_ray.runs import Run, digest, resolve, users_learning_code, value_of
 from viac_ray.search.entry import check_entrants
 from viac_ray.search.races import SEARCH
 from viac_ray.settings import TASK_SETTINGS, SweepSettings
@@ -78,7 +78,7 @@ def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) ->
     make_importable(folders)
     stand_in = StoredCode(sweep, launch.code, launch.runs).stand_in()
     distinct = _distinct(launch.runs)
-    _check_operator_settings(distinct)
+    _check_declared_settings(distinct)
     with explaining_shadows(folders):
         tasks = {
             key: load_task(run.settings, hang_seconds=options.hang_seconds, folder=stand_in)
@@ -142,11 +142,11 @@ def _distinct(runs: Sequence[Run]) -> list[Run]:
     return list({(json.dumps(run.settings), run.steps): run for run in runs}.values())
 
 
-def _check_operator_settings(runs: list[Run]) -> None:
+def _check_declared_settings(runs: list[Run]) -> None:
     """`viac resume` brings stored settings, to which a trial would add any new default, and so a new id."""
     for run in runs:
-        operator = run.settings["operator"]
-        now = resolve(run.settings)[0] if is_users_code(operator) else run.settings
+        own = " or ".join(users_learning_code(run))
+        now = resolve(run.settings)[0] if own else run.settings
         if digest(now) != digest(run.settings):
             names = [
                 name
@@ -154,7 +154,7 @@ def _check_operator_settings(runs: list[Run]) -> None:
                 if repr(now.get(name, ...)) != repr(run.settings.get(name, ...))
             ]
             raise UserError(
-                f"{operator} has changed its settings (`{names[0]}`) since the sweep was launched. "
+                f"{own} has changed its settings (`{names[0]}`) since the sweep was launched. "
                 "Undo that to resume, or run `viac sweep` on the file for new runs."
             )
 

@@ -7,7 +7,7 @@ from viac_ray.cluster.node_checks import Expected
 from viac_ray.errors import UserError, one_line
 from viac_ray.provenance.user_code import references
 from viac_ray.redact import redact
-from viac_ray.runs import is_users_code
+from viac_ray.runs import users_learning_code
 from viac_ray.storage.files import Folder
 from viac_ray.storage.marker import marker_file
 from viac_ray.sweep.plan.packing import Placement
@@ -20,24 +20,15 @@ def clear_for_launch(
     plan: Plan, packs: Sequence[Placement], cluster: Cluster, mlflow_uri: str | None
 ) -> list[str]:
     """Raises the first problem. Returns notes on what may mend by itself."""
-    _check_operators(plan, packs)
+    if any(map(users_learning_code, plan.launch.runs)):
+        from viac_ray.training.checks import refuse_if_unsound
+
+        refuse_if_unsound([[member.run for member in pack.members] for pack in packs], plan.task)
     problems = check_nodes(cluster, plan.sweep.storage, plan)
     if problem := next(filter(None, problems.values()), None):
         raise UserError(problem)
     outage = mlflow_uri and mlflow_outage(mlflow_uri)
     return [f"{outage} Training goes ahead, and MLflow catches up later."] if outage else []
-
-
-def _check_operators(plan: Plan, packs: Sequence[Placement]) -> None:
-    """Tries each of the user's operators once for each algorithm, in the largest pack that has it."""
-    largest = {}
-    for pack in sorted(packs, key=lambda pack: len(pack.members)):
-        if is_users_code((run := pack.members[0].run).settings["operator"]):
-            largest[run.settings["operator"], run.settings["algorithm"]] = run, len(pack.members) > 1
-    for run, packed in largest.values():
-        from viac_ray.training.operator_checks import refuse_if_unsound
-
-        refuse_if_unsound(run, plan.task(run), packed=packed)
 
 
 def check_nodes(cluster: Cluster, storage: Folder, plan: Plan | None) -> dict[str, str | None]:

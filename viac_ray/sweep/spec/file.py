@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from viac_ray.errors import UserError, nearest
-from viac_ray.runs import remember_secrets_of
+from viac_ray.redact import remember_secrets_of
 from viac_ray.sweep.spec.parsing import parse, plain
 
 PRESETS = Path(__file__).parents[2] / "presets"

@@ -67,17 +67,15 @@ def grid_of(document: Mapping[str, Any], overridden: Collection[str] = ()) -> Gr
     if not (isinstance(variants, list) and variants and all(isinstance(each, dict) for each in variants)):
         raise UserError("`variants` must be a list of mappings, as [{}, {operator: none}].")
     layers = [_Layer(base | {str(key): value for key, value in each.items()}, search) for each in variants]
-    named = [name for layer in layers for name in layer.axes.get("operator", [])]
-    if spaced := [name for name in named if isinstance(name, dict)]:
-        raise UserError(f"`operator` is {spaced[0]}. Write my_module:MyOperator, with no space.")
-    operators = {name for name in named if is_users_code(name)}
-    known = declared_names(operators)
+    operators = _users_own(layers, "operator", "MyOperator")
+    algorithms = _users_own(layers, "algorithm", "MyAgent")
+    known = declared_names(operators, algorithms)
     for name in (name for layer in layers for name in layer.axes if name not in known):
         if name in SweepSettings.model_fields or name == "variants":
             raise UserError(f"`{name}` applies to the whole sweep. Move it out of `variants`.")
         if theirs := OUR_WAY.get(name.lower().replace("-", "_")):
             raise UserError(f"`{name}` is not a setting. Here, write {theirs}.")
-        raise unused_setting(name, operators)
+        raise unused_setting(name, operators, algorithms)
     if (size := sum(layer.size for layer in layers)) > MAX_RUNS:
         raise UserError(
             f"The grid has {size:,} runs, and the limit is {MAX_RUNS:,}. Use fewer `seeds` or values."
@@ -100,7 +98,7 @@ def grid_of(document: Mapping[str, Any], overridden: Collection[str] = ()) -> Gr
         hint = "For Stable-Baselines3's `gradient_steps`, write `updates_per_step`."
         raise UserError(f"{unused_setting('gradient_steps', operators)} {hint}")
     if unused:
-        raise unused_setting(min(unused), operators)
+        raise unused_setting(min(unused), operators, algorithms)
     ranges = sorted({name for layer in layers for name in layer.ranged})
     if search and "candidates" in search.model_fields_set and not ranges:
         raise UserError(
@@ -108,6 +106,13 @@ def grid_of(document: Mapping[str, Any], overridden: Collection[str] = ()) -> Gr
             "`expectile: {uniform: [0.5, 0.9]}`, or leave `candidates` out to race the grid as it stands."
         )
     return Grid(list(runs.values()), labels, ranges)
+
+
+def _users_own(layers: list["_Layer"], part: str, example: str) -> set[str]:
+    named = [name for layer in layers for name in layer.axes.get(part, [])]
+    if spaced := [name for name in named if isinstance(name, dict)]:
+        raise UserError(f"`{part}` is {spaced[0]}. Write my_module:{example}, with no space.")
+    return {name for name in named if is_users_code(name)}
 
 
 class _Layer:

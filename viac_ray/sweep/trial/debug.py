@@ -7,16 +7,16 @@ from viac_ray.agents.build import build_agent
 from viac_ray.envs.make import load_task
 from viac_ray.errors import UserError
 from viac_ray.redact import redact
-from viac_ray.runs import is_users_code
+from viac_ray.runs import users_learning_code
 from viac_ray.sweep.plan.plan import read_launch
 from viac_ray.training.engine import Engine
 from viac_ray.training.pack import Pack
 
 
 def train_in_foreground(file: str, overrides: Sequence[str]) -> bool:
-    """Trains the first run with the user's own operator, or else the first. Returns whether it finished."""
+    """Trains the first run with the user's learning code, or else the first. Returns whether it finished."""
     runs = read_launch(file, overrides).runs
-    run = next((each for each in runs if is_users_code(each.settings["operator"])), runs[0])
+    run = next(filter(users_learning_code, runs), runs[0])
     print(f"Training {run.name} here, on the CPU. Nothing is stored.", flush=True)
     try:
         task = load_task(run.settings)

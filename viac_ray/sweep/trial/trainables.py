@@ -8,13 +8,17 @@ from typing import Any
 
 from viac_ray.envs.task import Task
 from viac_ray.redact import mask_printing
-from viac_ray.rllib.algorithms import VISAC, VITD3, VITD7, PackAlgorithm
+from viac_ray.rllib.algorithms import VISAC, VITD3, VITD7, CustomAlgorithm, PackAlgorithm
 from viac_ray.runs import Run
 from viac_ray.sweep.trial.messages import Failure, Kind, TrialFailed
 from viac_ray.training.capture.guard import ReplayMismatch
 from viac_ray.training.engine import is_out_of_memory
 
-TRAINABLES: dict[str, type[PackAlgorithm]] = {"td3": VITD3, "sac": VISAC, "td7": VITD7}
+TRAINABLES: dict[str, type[PackAlgorithm]] = {"td3": VITD3, "sac": VISAC, "td7": VITD7, "": CustomAlgorithm}
+
+
+def trainable_of(run: Run) -> type[PackAlgorithm]:
+    return TRAINABLES.get(run.settings["algorithm"], CustomAlgorithm)
 
 
 def in_sweep(algorithm: type[PackAlgorithm]) -> type:
