@@ -110,7 +110,7 @@ def grid_of(document: Mapping[str, Any], overridden: Collection[str] = ()) -> Gr
 
 def _users_own(layers: list["_Layer"], part: str, example: str) -> set[str]:
     named = [name for layer in layers for name in layer.axes.get(part, [])]
-    if spaced := [name for name in named if isinstance(name, dict)]:
+    if spaced := [name for name in named if isinstance(name, dict) and not Range.read(part, name)]:
         raise UserError(f"`{part}` is {spaced[0]}. Write my_module:{example}, with no space.")
     return {name for name in named if is_users_code(name)}
 
