@@ -6,10 +6,14 @@ from pathlib import Path
 import pytest
 from lost_replies import fail_after_call
 from mlflow import MlflowClient
+from sweeps import wait_until
 
 from viac_ray import Display
 from viac_ray.report import publish as publishing
 from viac_ray.report import publishing_process
+from viac_ray.search.races import DECIDED
+from viac_ray.storage.lease import Lease
+from viac_ray.tracking.background import BackgroundPublisher
 from viac_ray.tracking.experiment.descriptions import DESCRIPTION
 from viac_ray.tracking.experiment.experiment import Experiment
 from viac_ray.tracking.location import connect, tracking_uri
@@ -156,6 +160,24 @@ def test_mlflow_follows_a_search_and_never_pools_its_fresh_seeds_with_the_race(l
         "Verdict on walker-walk: td3 expectile=0.8 won. 5 fresh seeds show a gain over" in shown.description()
     )
     assert "baseline: +50.0," in shown.description()
+
+
+@pytest.mark.slow
+def test_the_publishing_process_learns_of_cuts_while_the_search_runs(lucky_search, shown):
+    def states():
+        runs = Experiment(shown.sweep, shown.uri).search("tags.`viac.state` != ''")
+        return Counter(run.data.tags["viac.state"] for run in runs)
+
+    lucky_search(turns=0)
+    with Lease(shown.sweep.lease, "test"):
+        publisher = BackgroundPublisher(shown.sweep, shown.uri)
+        try:
+            wait_until(lambda: states() == {"pending": 6})
+            lucky_search(turns=2)
+            publisher.notify([DECIDED])
+            wait_until(lambda: states()["cut"] == 4 and states().total() == 16)
+        finally:
+            publisher.finish(hurry=lambda: True, say=print)
 
 
 def test_tasks_that_differ_in_letters_that_mlflow_refuses_get_a_chart_each(made_up, shown):

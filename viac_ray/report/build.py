@@ -149,7 +149,7 @@ def _of_a_search(sources: Sources, options: Options) -> _Contents:
     cut = sum(len(race.decisions.cut_at) for race in search.races)
     scope = f"Races: {len(search.races):,}. Candidates: {candidates:,}, of which {cut:,} cut. "
     scope += f"Runs: {len(whole.runs):,}, of which {len(confirmed.runs):,} on fresh seeds."
-    cautions = caveats.notes_on_runs(whole, sources) + races.cautions(search.races)
+    cautions = caveats.notes_on_runs(whole, sources) + races.cautions(search)
     return _Contents(scope, races.headline(search.races), cautions, sections, draw)
 
 

@@ -100,6 +100,6 @@ def _is_a_ladder(variants: Sequence[Variant]) -> bool:
     """Whether they differ in one number alone, so that colours should be ordered as it is."""
     return any(
         len({variant.key_without(name) for variant in variants}) == 1
-        for name, value in variants[0].shown.items()
-        if is_number(value)
+        for name in variants[0].shown
+        if all(is_number(variant.shown.get(name)) for variant in variants)
     )

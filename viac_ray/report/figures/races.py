@@ -91,7 +91,7 @@ def draw_gains(search: Search, options: Options) -> Picture | None:
     if not (races := [race for race in search.races if race.decisions.looks]):
         return None
     titles = [redact(title(race)) for race in races]
-    figure, axes = canvas.panels(titles, "Fresh seeds", "Gain over the baseline", options)
+    figure, axes = canvas.panels(titles, "Fresh seeds", "Gain in return", options)
     for axis, race in zip(axes, races, strict=True):
         looks = race.decisions.looks
         for seen in looks:

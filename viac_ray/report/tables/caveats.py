@@ -70,7 +70,9 @@ def notes_on_runs(study: Study, sources: Sources) -> list[str]:
     if states := count_states(run.state for run in study.runs if run.state not in COMPLETE):
         notes.append(f"Of {len(study.runs):,} runs, not all finished: {states}.")
     if any(repeat_of(run) > 1 for run in study.runs):
-        notes.append("This report counts simulator steps. `steps`, `eval_every` and exports count actions.")
+        notes.append(
+            "This report counts simulator steps, while `steps`, schedules and exports count actions."
+        )
     components = Counter(record["component"] for record in versions_table(study, sources).records)
     if mixed := [name for name, versions in components.items() if versions > 1]:
         notes.append(f"The compared runs differ in their version of: {', '.join(mixed)}. See Versions.")
@@ -99,6 +101,14 @@ def cautions(study: Study, overall: Overall | None, sources: Sources) -> list[st
     if sources.repeats:
         notes.append(f"A run that is in several sweeps counts once. Copies set aside: {sources.repeats:,}.")
     return notes
+
+
+def unused_outside(study: Study, sources: Sources) -> list[str]:
+    unused = {env for _, env in sources.outside if not any(is_about(env, task.name) for task in study.tasks)}
+    ours = "no runs on fresh seeds" if sources.races else "none of ours"
+    return [f"Outside results are left out for tasks that have {ours}: {_some(sorted(unused))}."] * bool(
+        unused
+    )
 
 
 def _treatment(run: Curves, study: Study) -> str:
@@ -149,11 +159,7 @@ def _outside_notes(study: Study, sources: Sources) -> list[str]:
         )
     if drawn := [f"{variant.label} on {task.name}" for task in study.tasks for variant in task.only_drawn]:
         notes.append(f"Drawn but not compared, for want of a common step to compare at: {_some(drawn)}.")
-    if unused := sorted(
-        {env for _, env in sources.outside if not any(is_about(env, t.name) for t in study.tasks)}
-    ):
-        notes.append(f"Outside results are left out for tasks that have none of ours: {_some(unused)}.")
-    return notes
+    return notes + unused_outside(study, sources)
 
 
 def _window(task: Task) -> str:

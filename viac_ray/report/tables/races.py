@@ -6,6 +6,7 @@ from typing import Any
 
 from viac_ray.redact import redact
 from viac_ray.report.compare.races import Search, in_simulator_steps
+from viac_ray.report.tables.caveats import unused_outside
 from viac_ray.report.tables.table import (
     Listing,
     Record,
@@ -35,13 +36,12 @@ def headline(races: list[Race]) -> str:
     return f"Of {len(races):,} races, each judged on fresh seeds alone: {counts}."
 
 
-def cautions(races: list[Race]) -> list[str]:
-    improved = [
-        race for race in races if any(run.settings["operator"] != "none" for run in race.fresh_runs()[0])
-    ]
-    if not (untuned := ", ".join(sorted({f"`{name}`" for race in improved for name in _untuned(race)}))):
-        return []
-    return [f"The baseline was not tuned in {untuned}, so a gain over it is not the operator's alone."]
+def cautions(search: Search) -> list[str]:
+    notes, races = [], search.races
+    improved = [r for r in races if any(run.settings["operator"] != "none" for run in r.fresh_runs()[0])]
+    if untuned := ", ".join(sorted({f"`{name}`" for race in improved for name in _untuned(race)})):
+        notes.append(f"The baseline was not tuned in {untuned}, so a gain over it may not be the operator's.")
+    return notes + unused_outside(search.confirmed, search.sources)
 
 
 def verdict_table(search: Search) -> Table:
