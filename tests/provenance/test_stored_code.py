@@ -9,6 +9,7 @@ import pytest
 from command import viac
 
 from viac_ray.errors import UserError
+from viac_ray.runs import forget_users_code
 from viac_ray.sweep.plan.plan import make_plan
 
 BOTH_WAYS = "json.loads((HERE / 'data/push.json').read_text()) + float(open('extra').read())"
@@ -116,6 +117,46 @@ def test_a_wrapper_and_its_files_are_stored_checked_and_revised(lab):
     assert lab.train(lab.launch(make_plan(lab.sweep, lab.sweep.last_launch()))) == expected
     lab.start_afresh(lab.path)
     viac("report", "s", "--out", "report")
+    assert module not in sys.modules
+
+
+ALGORITHM = """
+from viac_ray.agents.algorithms.td3 import TD3Agent
+
+class Own(TD3Agent):
+    class Settings(TD3Agent.Settings):
+        boldness: float = 1.0
+
+    def explore(self, obs, z):
+        return super().explore(obs, {} * z)
+"""
+
+
+def test_an_algorithm_is_stored_checked_and_revised_and_reading_never_runs_it(lab):
+    lab.path, module = list(sys.path), f"{lab.name}_algorithm"
+    lab.write({f"{module}.py": ALGORITHM.format(1)})
+    grid = {"env": "Pendulum-v1", "max_episode_steps": 10, "algorithm": [f"{module}:Own", "td3"]}
+    plan = lab.launch(lab.plan(**grid))
+    expected = lab.train(plan)
+    lab.write({f"{module}.py": ALGORITHM.format(9)})
+    with pytest.raises(UserError, match=f"changed since {module}:Own made"):
+        lab.plan(**grid)
+    assert [each.run.settings["algorithm"] for each in lab.plan(**grid, revision=2).waiting] == [
+        f"{module}:Own"
+    ]
+
+    (lab.folder / f"{module}.py").unlink()
+    shutil.rmtree(lab.folder / "viac_runs/s/runs")
+    lab.start_afresh(lab.path)
+    forget_users_code()
+    assert lab.train(lab.launch(make_plan(lab.sweep, lab.sweep.last_launch()))) == expected
+
+    lab.write({f"{module}.py": "raise SystemExit('It was run.')"})
+    lab.start_afresh([*lab.path, str(lab.folder)])
+    forget_users_code()
+    for command in (["status"], ["export", "--out", "s.csv"], ["report", "--out", "report"]):
+        viac(command[0], "s", *command[1:])
+    assert "Own" in (lab.folder / "report/tables/final.csv").read_text()
     assert module not in sys.modules
 
 

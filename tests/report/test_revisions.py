@@ -96,6 +96,26 @@ def test_two_versions_of_an_operator_are_two_settings_with_one_baseline(make_up,
     assert all(word in label for label in found)
 
 
+@pytest.mark.parametrize(("revision", "word"), [(1, "algorithm code="), (2, "algorithm revision=")])
+def test_a_baseline_is_never_one_that_other_code_of_the_algorithm_made(make_up, revision, word):
+    own = {"own": {"algorithm": "mine:Agent"}}
+    before = add(make_up("before"), 1, env_code={"mine": "a"}, **own)
+    edited = {"env_code": {"mine": "b"}, "revision": revision, "first_seed": 1, **own}
+    after = add(make_up("after"), 2, expectile=0.75, **edited)
+    assert baselines(combined(before, after)) == {}
+    [(ours, baseline)] = baselines(study := combined(before, add(after, 3, **edited))).items()
+    assert ours.startswith(f"VI-Agent expectile=0.75 {word}") and baseline.startswith(f"Agent {word}")
+    assert scores(study)["walker-walk"][baseline] == [3]
+
+
+def test_two_modules_algorithms_of_one_name_are_told_apart(made_up):
+    made_up.add([1], own={"algorithm": "a:Agent"}).add([2], own={"algorithm": "b:Agent"})
+    assert scores(made_up.study())["walker-walk"] == {
+        "Agent algorithm=a:Agent": [1],
+        "Agent algorithm=b:Agent": [2],
+    }
+
+
 def test_runs_on_different_code_of_a_wrapper_are_on_different_tasks(make_up):
     sweeps = [
         add(make_up(name), seed, wrappers={"mine:Noise": {}}, env_code={"mine": name}, first_seed=seed)

@@ -76,7 +76,7 @@ def test_a_gain_that_tuning_may_explain_is_not_credited_to_the_operator(lucky_se
 
 
 def test_a_cut_run_has_no_final_value_and_holds_no_other_back(lucky_search):
-    finals = Sweep.open("grid", storage=str(lucky_search().sweep.storage)).finals()
+    finals = Sweep.open("grid", storage=str(lucky_search(label="Ours").sweep.storage)).finals()
     assert finals[finals.state == "cut"]["return"].isna().tolist() == [True] * 4
     won = finals[finals.expectile == 0.8]
     assert set(won.step) == {100}

@@ -74,4 +74,4 @@ def test_an_export_has_schedules_by_name_and_wrappers_as_json_without_secrets(ma
     row = Sweep.open("grid", storage=str(made_up.sweep.storage)).results().iloc[0]
     assert row.expectile == "0.5..0.8@1M"
     assert json.loads(row.wrappers) == [{"mine:AuthToken": {"api_key": "***", "realm": "plain-words"}}]
-    assert redact("hunter2hunter2") == "***"
+    assert redact("hunter2hunter2 plain-words") == "*** plain-words"

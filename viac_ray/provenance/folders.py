@@ -12,7 +12,7 @@ from types import ModuleType
 from viac_ray.envs.faults import is_library
 from viac_ray.errors import UserError
 from viac_ray.provenance.user_code import locate
-from viac_ray.runs import operator_settings, per_run_settings
+from viac_ray.runs import forget_users_code
 from viac_ray.storage.files import Folder
 
 _ADDED: list[str] = []
@@ -28,8 +28,7 @@ def make_importable(folders: Sequence[str]) -> None:
             top = Path(folder, name.partition(".")[0])
             if file.startswith((f"{top}.", f"{top}/")):
                 del sys.modules[name]
-                operator_settings.cache_clear()
-                per_run_settings.cache_clear()
+                forget_users_code()
     also_import_from(folders)
 
 

@@ -1,12 +1,10 @@
 """The labels that a sweep file gives to its variants. A launch keeps them in its options."""
 
-import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
 
 from viac_ray.redact import redact, without_secrets
-from viac_ray.runs import FREE_FORM, Run, Settings, digest, secrets_mark, short_groups, value_of
+from viac_ray.runs import FREE_FORM, Run, Settings, digest, secrets_mark, short_groups, spelled, value_of
 from viac_ray.settings import TASK_SETTINGS
 from viac_ray.storage.sweep_folder import Launch
 
@@ -68,21 +66,3 @@ def _words(settings: Settings, names: Iterable[str]) -> list[str]:
     shown = without_secrets(settings)
     values = {name: value_of(shown, name) for name in names}
     return [f"{name}={spelled(name, value)}" for name, value in sorted(values.items()) if value is not ...]
-
-
-def spelled(name: str, value: Any, otherwise: Callable[[Any], str] = str) -> str:
-    """A value as names show it: a schedule as `0.5..0.8@1M`, and wrappers as `my:Noise(size=3)+my:Clip`."""
-    if name == "wrappers":
-        calls = [
-            (
-                wrapper.removeprefix("gymnasium.wrappers:"),
-                ",".join(f"{k}={v!r}" for k, v in sorted(given.items())),
-            )
-            for each in value
-            for wrapper, given in each.items()
-        ]
-        return "+".join(wrapper + (given and f"({given})") for wrapper, given in calls) or "none"
-    if name != "env_config" and isinstance(value, dict) and value.keys() == {"from", "to", "over"}:
-        steps = re.sub("000$", "k", re.sub("000000$", "M", str(value["over"])))
-        return f"{value['from']}..{value['to']}@{steps}"
-    return otherwise(value)

@@ -13,9 +13,9 @@ import pandas as pd
 
 from viac_ray.errors import UserError
 from viac_ray.redact import without_secrets
-from viac_ray.runs import FREE_FORM, SCOPES, Run, Settings, value_of
+from viac_ray.runs import FREE_FORM, SCOPES, Run, Settings, spelled, value_of
 from viac_ray.storage.files import Damaged
-from viac_ray.storage.labels import labels_of, spelled
+from viac_ray.storage.labels import labels_of
 from viac_ray.storage.lease import live_holder
 from viac_ray.storage.run_folder import Commit, State
 from viac_ray.storage.sweep_folder import PARALLEL_REQUESTS, SweepFolder, state_of

@@ -13,7 +13,7 @@ from mlflow.exceptions import MlflowException
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from viac_ray.redact import redact, without_secrets
-from viac_ray.storage.labels import spelled
+from viac_ray.runs import spelled
 from viac_ray.tracking.location import connect, is_server
 
 PATIENCE_SECONDS = 120.0

@@ -8,9 +8,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from viac_ray.errors import UserError, nearest
 from viac_ray.report.compare.variants import Variant, is_number
-from viac_ray.runs import SCOPES, value_of
+from viac_ray.runs import SCOPES, spelled, value_of
 from viac_ray.settings import number
-from viac_ray.storage.labels import spelled
 
 Wanted = dict[str, str]
 _NUMBER = TypeAdapter(number(float))

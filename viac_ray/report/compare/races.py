@@ -31,8 +31,8 @@ class Search:
 
     @cached_property
     def raced(self) -> Study:
-        runs = [each for each in self.sources.runs if each.run.seed not in FRESH_SEEDS]
-        return _to_the_end(plan_study(replace(self.sources, runs=runs, labels={}, outside={})))
+        own = self.sources.only(lambda run: run.seed not in FRESH_SEEDS)
+        return _to_the_end(plan_study(replace(own, outside={})))
 
     @cached_property
     def confirmed(self) -> Study:
@@ -41,10 +41,10 @@ class Search:
             pair for race in self.races for pair in zip((WINNER, BASELINE), race.fresh_runs(), strict=True)
         )
         labels = {run.id: label for label, runs in arms for run in runs}
-        runs = [each for each in self.sources.runs if each.run.id in labels]
-        if not runs:
+        if not labels:
             return Study([], [], None, {})
-        return _to_the_end(plan_study(replace(self.sources, runs=runs, labels=labels), [f"label={BASELINE}"]))
+        own = replace(self.sources, labels=labels).only(lambda run: run.id in labels)
+        return _to_the_end(plan_study(own, [f"label={BASELINE}"]))
 
     @property
     def whole(self) -> Study:

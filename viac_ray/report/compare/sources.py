@@ -1,6 +1,6 @@
 """Reads the runs of one or more sweeps, each run once, with the versions of all that produced it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from viac_ray.errors import UserError
 from viac_ray.report.compare.editions import Code, read_code
 from viac_ray.report.compare.groups import last_evaluation, repeat_of
 from viac_ray.report.compare.outside import Outside, read_outside
-from viac_ray.runs import digest
+from viac_ray.runs import Run, digest
 from viac_ray.search.races import Race
 from viac_ray.storage.labels import labels_of
 from viac_ray.storage.results import Curves, read_curves
@@ -24,6 +24,11 @@ class Sources:
     labels: dict[str, str]  # This is keyed by run id.
     outside: Outside
     races: list[Race]  # There are none unless the sweep is a search.
+
+    def only(self, wanted: Callable[[Run], bool]) -> "Sources":
+        runs = [each for each in self.runs if wanted(each.run)]
+        labels = {each.run.id: self.labels[each.run.id] for each in runs if each.run.id in self.labels}
+        return replace(self, runs=runs, labels=labels)
 
 
 def read_sources(sweeps: Sequence[SweepFolder], compare: Sequence[Path] = ()) -> Sources:

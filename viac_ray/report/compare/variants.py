@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from viac_ray.redact import redact, without_secrets
-from viac_ray.runs import SCOPES, Settings, default_settings, digest, value_of
+from viac_ray.runs import SCOPES, Settings, default_settings, digest, spelled, value_of
 from viac_ray.settings import OPERATORS, TASK_SETTINGS, ExpectileSettings
-from viac_ray.storage.labels import spelled, varied_under
+from viac_ray.storage.labels import varied_under
 from viac_ray.tracking.experiment.names import algorithm_name
 
 OUTSIDE = "[outside]"

@@ -20,10 +20,9 @@ from viac_ray.report.figures.curves import draw_mean, smoothing
 from viac_ray.report.figures.palette import Style, distinct_styles, in_order
 from viac_ray.report.options import Options
 from viac_ray.report.tables.races import SCORE_NOTE
-from viac_ray.runs import value_of
+from viac_ray.runs import spelled, value_of
 from viac_ray.search.races import Race, without_task
 from viac_ray.search.summary import title
-from viac_ray.storage.labels import spelled
 
 _CUT: Style = {"color": "#9a9a9a", "linewidth": 0.9, "marker": "o", "markersize": 3.5, "markevery": [-1]}
 

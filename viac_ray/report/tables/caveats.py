@@ -28,7 +28,7 @@ def gaps_table(study: Study, sources: Sources) -> Table:
             "state": run.state,
             "last_evaluation": last_evaluation(run) if last_evaluation(run) >= 0 else None,
             "budget": run.run.steps and run.run.steps * repeat_of(run),
-            "treatment": _treatment_in_a_search(run) if sources.races else _treatment(run, study),
+            "treatment": _treatment_in_a_search(run, sources) if sources.races else _treatment(run, study),
             "error": redact(run.commit.error or "") if run.state in ("failed", "diverged") else None,
         }
 
@@ -123,8 +123,8 @@ def _treatment(run: Curves, study: Study) -> str:
     return f"left out: nothing to compare at step {study.at_step:,}"
 
 
-def _treatment_in_a_search(run: Curves) -> str:
-    if run.state == "diverged":
+def _treatment_in_a_search(run: Curves, sources: Sources) -> str:
+    if any(run.run.id in race.decisions.diverged for race in sources.races):
         return "counts with the lowest return seen"
     return "counts only as far as it was ranked"
 

@@ -1,7 +1,6 @@
 """Every variant's final return, bias and gain: on each task, and across tasks."""
 
 import math
-from dataclasses import replace
 
 import pandas as pd
 
@@ -60,13 +59,13 @@ def finals_by_run(sweep: SweepFolder, at_step: int | None) -> pd.DataFrame:
     """Each run's own share of `finals_table`."""
     sources = read_sources([sweep])
     # A cut run has no final value. A confirmation may be behind its race, so each has its own last step.
-    uncut = [each for each in sources.runs if not isinstance(each.run, CutRun)]
     fresh = {run.id for race in sources.races for arm in race.fresh_runs() for run in arm}
-    pools = [[each for each in uncut if (each.run.id in fresh) == wanted] for wanted in (False, True)]
+    raced = sources.only(lambda run: not (run.id in fresh or isinstance(run, CutRun)))
     finals = {
         run.run.id: (task.step, final, bias)
-        for runs in filter(None, pools)
-        for task in plan_study(replace(sources, runs=runs), at_step=at_step).tasks
+        for own in (raced, sources.only(lambda run: run.id in fresh))
+        if own.runs
+        for task in plan_study(own, at_step=at_step).tasks
         for group in task.groups.values()
         for run, final, bias in zip(group.runs, group.returns, group.final(BIAS), strict=True)
     }

@@ -17,11 +17,10 @@ from viac_ray.report.tables.table import (
     text,
     with_error,
 )
-from viac_ray.runs import value_of
+from viac_ray.runs import spelled, value_of
 from viac_ray.search import summary
 from viac_ray.search.cuts import SCORED_SHARE
 from viac_ray.search.races import Race
-from viac_ray.storage.labels import spelled
 
 SCORE_NOTE = (
     f"A score is the mean return over the seeds, in the last {SCORED_SHARE:.0%} of the steps so far. "
