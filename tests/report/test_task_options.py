@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from viac_ray import Sweep
-from viac_ray.redact import redact
+from viac_ray.redact import redact, remember_secrets_of
 from viac_ray.report.build import build_report
 from viac_ray.report.compare.overall import compare_overall
 from viac_ray.report.compare.sources import read_sources
@@ -74,4 +74,8 @@ def test_an_export_has_schedules_by_name_and_wrappers_as_json_without_secrets(ma
     row = Sweep.open("grid", storage=str(made_up.sweep.storage)).results().iloc[0]
     assert row.expectile == "0.5..0.8@1M"
     assert json.loads(row.wrappers) == [{"mine:AuthToken": {"api_key": "***", "realm": "plain-words"}}]
-    assert redact("hunter2hunter2 plain-words") == "*** plain-words"
+
+
+def test_a_wrappers_name_makes_no_secret_of_its_arguments():
+    remember_secrets_of({"wrappers": [{"mine:AuthToken": {"api_key": "open-sesame", "realm": "the-lobby"}}]})
+    assert redact("open-sesame the-lobby") == "*** the-lobby"

@@ -35,7 +35,7 @@ def keys_by_part(run: Run) -> dict[str, list[str]]:
     """The `references` behind the run's `env` (with its wrappers), its `operator` and its `algorithm`."""
     found = {"env": env_keys(run)}
     for part in ("operator", "algorithm"):
-        key = _key(run, run.settings[part])
+        key = _key(run, value_of(run.settings, part))
         found[part] = [key, key + _FILES] if is_users_code(key) else []
     return found
 

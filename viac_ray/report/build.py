@@ -126,10 +126,8 @@ def _of_a_search(sources: Sources, options: Options) -> _Contents:
             "A search has its own baseline and its own last step. Leave out --baseline and --at-step."
         )
     search = Search(sources, options.order)
-    whole, confirmed = (
-        search.whole,
-        replace(search.confirmed, tasks=in_order(search.confirmed.tasks, options)),
-    )
+    whole = search.whole
+    confirmed = replace(search.confirmed, tasks=in_order(search.confirmed.tasks, options))
 
     def draw(options: Options) -> dict[str, Iterable[Picture | None]]:
         curves = _curves(confirmed, options) if confirmed.tasks else []

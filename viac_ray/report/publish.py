@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,8 @@ from viac_ray.tracking.experiment.summaries import Summaries, Summary
 from viac_ray.tracking.experiment.views import save_views
 from viac_ray.tracking.syncing import ended_launch, mark_current
 
-_KEPT_COLOURS, _CANDIDATES_COLOURS = 2, 8
+# Every chart's legend lists every run, so a search keeps its last two colours for the fresh seeds.
+_RACE_COLOURS = 8
 
 
 def publish(experiment: Experiment, *, report: bool | None = True) -> bool:
@@ -73,8 +75,7 @@ def _settings(study: Study, mark: str = "") -> Iterator[Summary]:
         shared = all(each.label.startswith(f"{algorithm} ") for each in study.variants)
         own = variant.label.removeprefix(f"{algorithm} ") if shared else variant.label
         name = f"{own[:180]} ({_count_seeds(list(groups.values()))})" + f", {algorithm}" * shared
-        # Every chart's legend lists every run, so a confirmation takes colours that no candidate has.
-        tags, curves = {COLOUR: colour(index - _KEPT_COLOURS * bool(mark))}, _by_task(groups, mark)
+        tags, curves = {COLOUR: colour(index + _RACE_COLOURS if mark else index)}, _by_task(groups, mark)
         yield Summary("setting", f"setting {variant.id}{mark}", mark + name, tags=tags, curves=curves)
 
 
@@ -92,21 +93,19 @@ def _candidates(search: Search) -> Iterator[Summary]:
                 own = row["name"].removeprefix(shared)[:150]
                 rank = f"{row['rank']:0{len(str(len(places)))}} " if row["rank"] else ""
                 name = f"{rank}{row['state']}: {own} ({_count_seeds(list(groups.values()))})"
-                tags = {
-                    COLOUR: GREY if cut else colour(places[key] % _CANDIDATES_COLOURS),
-                    "viac.race": row["state"],
-                }
+                shade = GREY if cut else colour(places[key] % _RACE_COLOURS)
+                tags = {COLOUR: shade, "viac.race": row["state"]}
                 subject, curves = f"candidate {race.key} {key}", _by_task(groups)
                 yield Summary("setting", subject, f"{name}, {row['task']}", tags=tags, curves=curves)
 
 
 def _by_task(groups: Mapping[str, Group], mark: str = "") -> dict[str, list[tuple[int, float]]]:
-    return {
-        f"{SHORT_NAMES[metric]}/{_as_key(task)}{' on fresh seeds' * bool(mark)}": _points(group, line)
-        for task, group in groups.items()
-        for metric in (RETURN, BIAS)
-        for line in [group.curves(metric).mean(axis=0)]
-    }
+    """The mean curves, with a metric for each task. Those on fresh seeds get charts of their own."""
+    curves = {}
+    for (task, group), metric in product(groups.items(), (RETURN, BIAS)):
+        key = f"{SHORT_NAMES[metric]}/{_as_key(task)}" + (" on fresh seeds" if mark else "")
+        curves[key] = _points(group, group.curves(metric).mean(axis=0))
+    return curves
 
 
 def _count_seeds(groups: Sequence[Group]) -> str:
@@ -130,9 +129,8 @@ def _seeds(group: Group, names: Names) -> Summary:
         "viac.diverged_seeds": str(sum(run.state == "diverged" for run in group.runs)),
     }
     # MLflow's table shows only the last value, so the name says if that is not the final one.
-    reach = (
-        "" if all(run.state in SETTLED - {"cut"} for run in group.runs) else f" to step {_steps(group)[-1]:,}"
-    )
+    at_the_end = all(run.state in ("finished", "diverged") for run in group.runs)
+    reach = "" if at_the_end else f" to step {_steps(group)[-1]:,}"
     name = names.of_group(first, f"(mean of {len(group.runs)}{reach})")
     return Summary("seeds", names.mark(first) + digest(first.settings), name, first.settings, tags, curves)
 
