@@ -14,7 +14,7 @@ from pydantic import BaseModel, TypeAdapter, ValidationError, create_model
 from pydantic.fields import FieldInfo
 
 from viac_ray.errors import UserError, nearest, one_line
-from viac_ray.redact import redact, remember_secrets, without_secrets
+from viac_ray.redact import redact, remember_secrets_of, without_secrets
 from viac_ray.settings import (
     ALGORITHMS,
     BUILT_IN_ALGORITHMS,
@@ -136,12 +136,6 @@ class Run:
     def pack_key(self) -> str:
         """Runs with the same key may share a pack, since their shapes and control flow agree."""
         return digest({**self.settings, **dict.fromkeys(floats_of(self.settings), 0.0), "steps": self.steps})
-
-
-def remember_secrets_of(settings: Mapping[str, Any]) -> None:
-    """From now on, `redact` masks the secrets in these settings."""
-    for name in FREE_FORM:
-        remember_secrets(settings.get(name))
 
 
 def digest(value: object) -> str:

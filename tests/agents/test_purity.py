@@ -3,9 +3,11 @@
 import sys
 
 import pytest
+import torch
 from packs import assert_same_state, eager, make_pack
 
 from viac_ray.runs import forget_users_code
+from viac_ray.training.capture.purity import Witness
 
 MODULE = """
 import itertools, math, random, time
@@ -20,6 +22,15 @@ def bump():
     global CALLS
     CALLS += 1
     return CALLS
+
+@torch.no_grad()
+def decorated():
+    return bump()
+
+class Hostile:
+    __slots__ = ()
+    def __getattr__(self, name):
+        return self.missing
 
 def remember(seen=[]):
     seen.append(0)
@@ -60,6 +71,8 @@ def trained(users_module, weight, held=NOTHING, prepare=lambda pack: pack):
     ("weight", "held", "note"),
     [
         (f"1 + (bump() > {LATE})", NOTHING, "assigns to `CALLS`"),
+        (f"1 + (decorated() > {LATE})", NOTHING, "assigns to `CALLS`"),
+        ("1", "Hostile(), None, None", "RecursionError"),
         (f"1 + (remember() > {LATE})", NOTHING, "`seen` changes"),
         (f"SEEN.append(0) or 1 + (len(SEEN) > {LATE})", NOTHING, "`SEEN` changes"),
         (f"self.list.append(0) or 1 + (len(self.list) > {LATE})", NOTHING, "`list` changes"),
@@ -97,3 +110,9 @@ def test_a_change_from_outside_between_iterations_ends_the_tape(users_module):
     ours = trained(users_module, "SCALE", prepare=changed_midway)
     plain = trained(users_module, "SCALE", prepare=lambda pack: changed_midway(eager(pack)))
     assert_same_state(ours.snapshot(0), plain.snapshot(0))
+
+
+def test_a_library_that_torch_imports_on_the_way_is_not_taken_for_the_users_code(users_module):
+    users_module("import time\nSTARTED = time.time()\n")
+    witness = Witness(torch.nn.Identity())
+    assert witness.watch(lambda: __import__("mine")).STARTED and witness.doubt is None

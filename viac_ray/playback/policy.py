@@ -22,7 +22,7 @@ from viac_ray.metrics import RETURN_MEAN
 from viac_ray.playback.exporting import write_onnx
 from viac_ray.provenance.folders import folders_now, make_importable
 from viac_ray.provenance.stored import StoredCode
-from viac_ray.provenance.user_code import env_keys
+from viac_ray.provenance.user_code import keys_by_part
 from viac_ray.redact import redact
 from viac_ray.runs import Run, is_users_code
 from viac_ray.storage.files import FORMAT, Damaged
@@ -135,7 +135,8 @@ def load_policy(
 def _stored_policy(sweep: SweepFolder, text: str, best: bool) -> TrainedPolicy:
     run, launch = sweep.find_run(text), sweep.last_launch()
     make_importable(folders_now(launch.paths, sweep.storage))
-    code = StoredCode(sweep, {key: launch.code[key] for key in env_keys(run) if key in launch.code}, [run])
+    keys = [key for part in ("env", "algorithm") for key in keys_by_part(run)[part] if key in launch.code]
+    code = StoredCode(sweep, {key: launch.code[key] for key in keys}, [run])
     folder = sweep.run(run)
     while (commit := folder.latest()).checkpoints:
         try:

@@ -170,8 +170,8 @@ class Engine:
     @contextmanager
     def arithmetic(self) -> Iterator[None]:
         """Keeps the caller's torch settings, and the machine's core count, out of the results."""
-        if self._is_unwatched("pause"):
-            self._watch(None, lambda: None)  # The caller may have changed something in the meantime.
+        if self._witness and self.record:
+            self._watch("pause", lambda: None)  # The caller may have changed something in the meantime.
         matmul = torch.backends.cuda.matmul
         threads, precision = torch.get_num_threads(), matmul.fp32_precision
         torch.set_num_threads(1)
@@ -204,7 +204,7 @@ class Engine:
         assert self._witness
         self._watched.add(key)
         result = self._witness.watch(function)
-        if self._witness.doubt:
+        if self._witness.doubt and not self.must_record:
             self._stop_recording(f"a replay would skip your Python, and {self._witness.doubt}")
         return result
 

@@ -6,7 +6,6 @@ at every call. One real call is watched for that. Whatever is in doubt runs eage
 """
 
 import dis
-import gc
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -37,22 +36,21 @@ class Witness:
         self.doubt: str | None = None
         self.tensors: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self._seen: dict[object, tuple[str, Callable[[], Mapping], Mapping]] = {}
-        self._visit("the agent", agent)
+        # Only the modules that the agent leads to are the user's. Torch also calls, and imports, others.
+        self._modules: set[str] = set()
+        self._inspect(self._visit, "the agent", agent)
 
     def watch(self, function: Callable[[], Any]) -> Any:
         """Makes one real call, and returns its result."""
-        profiler, collecting = sys.getprofile(), gc.isenabled()
-        gc.disable()  # Another library's finalisers would pass for the user's code.
+        profiler = sys.getprofile()
         sys.setprofile(self._enter)
         try:
             return function()
         finally:
             sys.setprofile(profiler)
-            if collecting:
-                gc.enable()
-            self.compare()
+            self._inspect(self._compare)
 
-    def compare(self) -> None:
+    def _compare(self) -> None:
         """Doubts, if any attribute, global or entry has changed since it was first seen."""
         for name, read, before in self._seen.values():
             now = read()
@@ -63,9 +61,18 @@ class Witness:
         self.doubt = self.doubt or reason
 
     def _enter(self, frame: FrameType, event: str, _: object) -> None:
-        code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        if event != "call" or not _is_users(module) or module.startswith("namedtuple_"):
-            return
+        if event == "call" and frame.f_globals.get("__name__") in self._modules:
+            self._inspect(self._read_code, frame)
+
+    def _inspect(self, step: Callable[..., None], *arguments: Any) -> None:
+        try:
+            if not self.doubt:
+                step(*arguments)
+        except Exception as error:  # Looking at a user's object may run its code.
+            self._doubt(f"inspecting it raised {type(error).__name__}")
+
+    def _read_code(self, frame: FrameType) -> None:
+        code = frame.f_code
         # A constructor may fill its own new object.
         making = code.co_varnames[:1] if code.co_name == "__init__" else ()
         instructions = list(dis.get_instructions(code))
@@ -98,13 +105,12 @@ class Witness:
         else:
             self._hold((id(scope), name), name, lambda: {name: scope.get(name)})
 
-    def _hold(self, key: object, name: str, read: Callable[[], Mapping]) -> bool:
-        """Notes what `read` gives, and visits it. Returns whether this is the first time."""
-        if new := key not in self._seen:
+    def _hold(self, key: object, name: str, read: Callable[[], Mapping]) -> None:
+        """Notes what `read` gives, and visits it, the first time."""
+        if key not in self._seen:
             self._seen[key] = name, read, (before := dict(read()))
             for inner, value in before.items():
                 self._visit(inner if isinstance(inner, str) else name, value)
-        return new
 
     def _visit(self, name: str, value: Any) -> None:
         kind = type(value)
@@ -121,13 +127,15 @@ class Witness:
             self._visit(name, (value.func, value.args, value.keywords))
         elif isinstance(value, staticmethod | classmethod | property):
             self._visit(name, value.fget if isinstance(value, property) else value.__func__)
-        elif isinstance(value, type | FunctionType) and _is_users(value.__module__):
-            self._hold(id(value), name, lambda: {k: v for k, v in vars(value).items() if not _is_pythons(k)})
+        elif isinstance(value, type | FunctionType) and _is_users(_home(value)):
+            self._modules.add(_home(value))
+            self._hold(id(value), name, partial(_own_attributes, value))
             self._visit(name, getattr(value, "__bases__", ()))
         elif isinstance(value, type | FunctionType | BuiltinFunctionType | ModuleType):
-            home = value.__name__ if isinstance(value, ModuleType) else value.__module__ or ""
+            # A decorator such as `torch.no_grad()` may hide a function of the user's.
+            self._visit(name, value.__dict__.get("__wrapped__") if isinstance(value, FunctionType) else None)
             raised = isinstance(value, type) and issubclass(value, BaseException)
-            if not (home.partition(".")[0] in _TRUSTED or value in _PURE_BUILTINS or raised):
+            if not (_home(value).partition(".")[0] in _TRUSTED or value in _PURE_BUILTINS or raised):
                 self._doubt(f"it uses `{name}`")
         elif isinstance(value, nn.Module | SimpleNamespace) or (
             _is_users(kind.__module__) and hasattr(value, "__dict__")
@@ -138,10 +146,23 @@ class Witness:
             self._doubt(f"`{name}` is a {kind.__name__}, which may change unseen")
 
 
-def _is_users(module: str | None) -> bool:
-    top = (module or "builtins").partition(".")[0]
+def _home(value: Any) -> str:
+    """The module of a function's code, which a decorator's `__module__` hides, or else that of the value."""
+    if isinstance(value, FunctionType):
+        return value.__globals__.get("__name__", "builtins")
+    return value.__name__ if isinstance(value, ModuleType) else value.__module__ or "builtins"
+
+
+def _is_users(module: str) -> bool:
+    top = module.partition(".")[0]
     return top not in _TRUSTED and top not in sys.stdlib_module_names
 
 
-def _is_pythons(attribute: str) -> bool:
-    return attribute.startswith("__") or attribute == "_abc_impl"
+def _own_attributes(owner: type | FunctionType) -> dict[str, Any]:
+    """Those that Python, `abc` and pydantic add are left out."""
+    return {
+        name: value
+        for name, value in vars(owner).items()
+        if not name.startswith(("__", "_abc_"))
+        or (isinstance(value, FunctionType) and _is_users(_home(value)))
+    }
