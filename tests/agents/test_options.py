@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
 from packs import MODERN, PAIRS, assert_same_state, eager, make_pack, results, transplant
 from scipy import stats
 
@@ -16,6 +17,8 @@ from viac_ray.agents.per_run import per_run
 from viac_ray.agents.replay import Replay
 from viac_ray.runs import Run, resolve
 from viac_ray.settings import ALGORITHMS
+from viac_ray.sweep.plan.plan import read_launch
+from viac_ray.sweep.spec.schema import json_schema
 
 CPU = torch.device("cpu")
 EVERY_ALGORITHM = pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -336,3 +339,19 @@ def test_adam_and_averaging_give_each_run_the_bits_of_its_own_rate_alone(size, r
     goals = torch.randn(len(rates), size, generator=torch.Generator().manual_seed(size))
     alone = torch.cat([outcome(rate, goal[None]) for rate, goal in zip(rates, goals, strict=True)])
     assert outcome(per_run(rates, CPU), goals).equal(alone)
+
+
+def test_the_modern_preset_pairs_sac_with_and_without_the_expectile_on_the_papers_tasks():
+    runs, papers = (read_launch(preset, []).runs for preset in ("modern", "figure3"))
+    tasks = {run.settings["env"] for run in papers}
+    pairs = {(run.settings["env"], run.settings["operator"]) for run in runs}
+    assert pairs == {(task, operator) for task in tasks for operator in ("none", "expectile")}
+    common = {"algorithm": "sac", "layer_norm": True, "normalize_obs": True, "action_repeat": 2}
+    assert all(run.settings.items() >= common.items() for run in runs)
+
+
+def test_the_schema_knows_schedules_and_a_users_algorithm():
+    validator = Draft202012Validator(json_schema())
+    assert validator.is_valid({"expectile": [0.5, SCHEDULE | {"over": "1M"}], **MODERN})
+    assert validator.is_valid({"algorithm": "ddpg:DDPG", "action_noise": 0.2})
+    assert not any(map(validator.is_valid, [{"gamma": SCHEDULE}, {"algorithm": "ppo"}, {"action_noise": 1}]))

@@ -1,11 +1,14 @@
 """`algorithm: my_module:MyAgent`, with the examples of docs/extending.md as they are printed."""
 
+import re
 import sys
 from pathlib import Path
 
 import pytest
 from command import viac
+from mlflow import MlflowClient
 from packs import MODERN, assert_same_state, documented_algorithms, eager, make_pack, results, transplant
+from sweeps import User
 
 import viac_ray
 from viac_ray import UserError
@@ -132,3 +135,40 @@ def test_a_schedule_is_refused_for_a_float_that_setup_would_freeze(users_module)
     run = run_of(operator="mine:Mine", optimism={"from": 0, "to": 1, "over": 9})
     with pytest.raises(UserError, match="`optimism` cannot follow a schedule"):
         refuse_if_unsound([[run]], lambda run: load_task(run.settings))
+
+
+@pytest.mark.slow
+def test_the_documented_sweep_reaches_mlflow_a_report_and_playback(tmp_path):
+    small = "name=s steps=40 learning_starts=30 eval_every=20 hidden_size=8 batch_size=8 max_episode_steps=20"
+    packed = [
+        "critic_lr=[1e-3, 1e-2]",
+        "gamma=0.5",
+        "normalize_obs=true",
+        "retries=0",
+        "resources={runs_per_trial: 2}",
+    ]
+    with User(tmp_path) as user:
+        user.run("sweep", "algorithms.yaml", *small.split(), *packed)
+        standings = user.standings()
+        assert [(each.state, each.commit.notes) for each in standings] == [("finished", [])] * 6
+        client = MlflowClient(f"sqlite:///{user.storage}/mlflow.db")
+        logged = client.search_runs([client.get_experiment_by_name("s").experiment_id])
+        trained = [each.data for each in logged if "train/critic_loss" in each.data.metrics]
+        assert {each.params["algorithm"] for each in trained} == {"ddpg:DDPG", "quantile:Quantile"}
+
+        # Reading results must run neither the user's files nor the sweep's copies of them.
+        for name in ("ddpg.py", "quantile.py"):
+            (tmp_path / name).unlink()
+        for command in (
+            ["status", "s"],
+            ["export", "s", "--out", "s.csv"],
+            ["report", "s", "--out", "out"],
+        ):
+            imports = user.run(*command, PYTHONPROFILEIMPORTTIME="1")
+            assert "| viac_ray" in imports and not re.search(r"\| +(ddpg|quantile|torch)$", imports, re.M)
+        page = (tmp_path / "out/index.html").read_text()
+        assert "DDPG" in page and "Quantile" in page
+
+        last = standings[-1]
+        played = user.run("eval", "s", last.run.id, "--episodes", 3, "--onnx", "policy.onnx")
+        assert (tmp_path / "policy.onnx").exists(), played

@@ -1,14 +1,17 @@
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from packs import MODERN
+from packs import MODERN, documented_algorithms
 from stored import fingerprints
 
 import viac_ray
 from viac_ray.errors import UserError
 from viac_ray.playback.rollout import play
+from viac_ray.runs import forget_users_code
+from viac_ray.storage.run_writer import RunWriter
 
 
 def load(trained):
@@ -23,6 +26,27 @@ def test_a_loaded_policy_earns_what_training_logged(train, algorithm, options):
     episodes = [play(policy, policy.task.make(), number) for number in range(2)]
     assert (policy.run.id, policy.step, episodes[0].steps) == (trained.run.id, 40, 20)
     assert np.mean([episode.reward for episode in episodes]) == pytest.approx(trained.logged, rel=1e-5)
+
+
+def test_a_users_algorithm_is_rebuilt_to_play_or_named_if_it_is_missing(train, tmp_path, monkeypatch):
+    (tmp_path / "own_ddpg.py").write_text(documented_algorithms(tmp_path)["ddpg.py"])
+    monkeypatch.syspath_prepend(tmp_path)
+    trained = train(algorithm="own_ddpg:DDPG", normalize_obs=True, actor_lr=0.01)
+    policy = load(trained)
+    rewards = [play(policy, policy.task.make(), number).reward for number in range(2)]
+    assert np.mean(rewards) == pytest.approx(trained.logged, rel=1e-5)
+    (tmp_path / "own_ddpg.py").unlink()
+    del sys.modules["own_ddpg"]
+    forget_users_code()
+    with pytest.raises(UserError, match="cannot import own_ddpg:DDPG"):
+        load(trained)
+
+
+def test_a_curve_that_was_taken_over_has_no_policy_and_says_whose_to_play(train):
+    trained = train()
+    RunWriter(trained.sweep.run(trained.run)).record(checkpoints=[], taken_from="longer")
+    with pytest.raises(UserError, match=r"no policy at step 40: .* the sweep longer"):
+        load(trained)
 
 
 def test_a_downloaded_file_gives_the_same_policy_on_one_observation_or_many(train, tmp_path):
