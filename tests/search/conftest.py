@@ -22,7 +22,7 @@ class Lab:
     """Launches sweeps on real storage. In place of trials, it stores made-up returns."""
 
     def __init__(self, storage):
-        self.storage, self.trained, self.said = storage, [], []
+        self.storage, self.trained, self.said, self.failures = storage, [], [], 0
 
     def launch(self, name="s", trials=10**6, order=0, fails=lambda run: False, versions=None, **given):
         """Trials end in a random order. After `trials` of them, the launch ends as if it were killed."""
@@ -38,7 +38,9 @@ class Lab:
                 claim = {"launch": number, "attempt": 1, "versions": [versions or current_versions()]}
                 writer = RunWriter(plan.sweep.run(run))
                 if fails(run):
-                    writer.record(state="failed", error="it broke", **claim)
+                    kept = [] if writer.commit.must_start_over else writer.commit.checkpoints
+                    writer.record(state="failed", error="it broke", checkpoints=kept, taken_from="", **claim)
+                    self.failures += 1
                 else:
                     rows = [row(step, return_of(run, step)) for step in range(0, run.steps + 1, 10)]
                     writer.record(rows, snapshot(run.steps), state="finished", error=None, **claim)

@@ -5,7 +5,7 @@ import json
 import pytest
 from command import viac
 
-from viac_ray import Sweep
+from viac_ray import Sweep, UserError
 
 SEARCH = {"expectile": [0.55, 0.6, 0.85, 0.9], "search": {"confirm_seeds": 10}}
 
@@ -75,6 +75,30 @@ def test_a_failed_seed_holds_up_its_own_race_and_no_other_until_it_succeeds(lab,
     assert folder.states(folder.last_launch()) == {"failed", "cut", "finished"}
     assert any("Nothing more is decided" in line for line in lab.said)
     assert outcome(lab.launch(**two)) == outcome(other_lab.launch(**two))
+
+
+def test_a_run_that_starts_over_and_fails_is_not_tried_for_ever(lab):
+    lab.launch("first", steps=20, expectile=[0.55, 0.56]).prune()
+    folder = lab.launch(trials=20, fails=lambda run: True, expectile=[0.55, 0.56], search={})._folder
+    assert lab.failures == 4 and folder.states(folder.last_launch()) == {"failed"}
+
+
+def test_a_finished_search_plans_nothing_and_a_pruned_one_cannot_go_further(lab):
+    sweep = lab.launch(**SEARCH)
+    assert sweep.plan().steps == (0, 0) and not any("changed" in note for note in sweep.plan().notes)
+    sweep.prune()
+    with pytest.raises(UserError, match="was pruned"):
+        lab.launch(**SEARCH | {"expectile": [0.7], "steps": 200})
+
+
+def test_two_sites_can_split_a_search_by_task_but_not_mix_it_with_a_plain_sweep(lab, other_lab):
+    ours = lab.launch(**SEARCH)
+    other_lab.launch(expectile=0.9)
+    with pytest.raises(UserError, match="in only one of"):
+        ours.merge(other_lab.storage)
+    other_lab.launch(env="MountainCarContinuous-v0", **SEARCH)
+    ours.merge(other_lab.storage)
+    assert ours.plan().plan.launch.races()[1].decisions.winner
 
 
 def test_a_secret_reaches_no_decision(lab):

@@ -91,6 +91,7 @@ def test_a_search_that_cannot_work_is_refused_with_its_cause(tmp_path, text, cau
 @pytest.mark.parametrize("per_task", [True, False])
 def test_the_winners_file_trains_the_winner(tmp_path, per_task):
     sweep = RANGES | {"env": ["x", "y"], "env_config": {"a": "no: 1"}, "search": {"per_task": per_task}}
+    sweep |= {"wrappers": {"my:Second": {}, "my:First": {"size": 3}}}
     (race, *_), search = races(**sweep)
     race = decided(race, search, lambda run: [run.settings["critic_lr"]] * len(STEPS))
     (tmp_path / "s.yaml").write_text(winner_file(race))
@@ -106,3 +107,16 @@ def test_the_plan_shows_the_least_and_the_most(tmp_path, monkeypatch):
     assert (plan["least_steps"], plan["most_steps"]) == (2 * 1000 + 4 * 100 + 10 * 1000, 6 * 1000 + 40 * 1000)
     assert "12,400 to 46,000 steps" in str(Sweep("s.yaml").plan())
     assert not Path("viac_runs").exists()
+
+
+@pytest.mark.parametrize("rates", [[3e-4, 1e-3], [1e-3, 3e-4]])
+def test_the_plan_allows_for_a_baseline_that_wins_and_for_one_that_does_not(tmp_path, rates):
+    sweep = {
+        "name": "s",
+        "env": "Pendulum-v1",
+        "critic_lr": rates,
+        "seeds": 2,
+        "steps": 100,
+        "eval_every": 10,
+    }
+    assert Sweep(sweep | {"search": {}}, storage=tmp_path).plan().steps == (200 + 20, 400 + 4000)

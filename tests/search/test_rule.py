@@ -122,6 +122,17 @@ def test_the_level_of_each_look_is_pococks_and_the_interval_is_welchs():
     assert (seen.low, seen.high) == pytest.approx(welch.confidence_interval(0.98))
 
 
+def test_seeds_that_all_agree_do_not_make_a_gain_certain():
+    assert [look([1] * seeds, [0] * seeds, 0.001).is_clear for seeds in (5, 10)] == [False, True]
+    assert not look([0.1] * 5, [0.1] * 5, 0.05).is_clear
+
+
+def test_a_searched_ensemble_has_the_plain_two_critics_as_its_baseline():
+    [race], search = races(critics=[5, 10], target_critics=4)
+    _, baseline = decided(race, search, lambda run: flat(0)).fresh_runs()
+    assert {run.group for run in baseline} == {"x td3 eval_every=10"}
+
+
 @pytest.mark.parametrize("solved", [None, 0.5])
 def test_with_no_true_effect_a_search_claims_a_gain_at_most_one_time_in_twenty(solved):
     [race], search = races(expectile=GRID[:3], seeds=2)

@@ -7,6 +7,7 @@ import pytest
 import toys
 
 from viac_ray.provenance.versions import current_versions
+from viac_ray.storage.run_writer import RunWriter
 
 
 def points(sweep):
@@ -58,6 +59,16 @@ def test_a_policy_of_ours_is_not_given_up_for_a_curve(lab):
     lab.launch("second", steps=40)
     lab.launch("first", steps=200)
     assert checkpoints(lab.launch("second"))
+
+
+def test_a_run_of_ours_is_not_given_up_for_one_that_diverged_sooner(lab, other_lab):
+    theirs = other_lab.launch("first", steps=20)._folder
+    for run in theirs.runs():
+        RunWriter(theirs.run(run)).record(state="diverged", error="not finite")
+    lab.launch("second", steps=80)
+    shutil.copytree(other_lab.storage / "first", lab.storage / "first")
+    assert set(lab.launch("second").status().state) == {"finished"}
+    assert set(other_lab.launch("second").status().state) == {"diverged"}
 
 
 def test_a_pruned_source_never_keeps_a_run_from_going_on(lab):

@@ -25,7 +25,9 @@ def look(winner: Sequence[float], baseline: Sequence[float], level: float) -> Lo
     """Welch's interval, which misses the true gain with probability `level`."""
     gain = float(np.mean(winner) - np.mean(baseline))
     parts = np.array([np.var(each, ddof=1) / len(each) for each in (winner, baseline)])
-    # The plain formula divides by zero when all of an arm's seeds agree, as they do on a solved task.
+    if not (np.ptp(winner) or np.ptp(baseline)):
+        # A few seeds can agree by luck, so they get the spread that they would have with no gain.
+        parts[:] = np.var([*winner, *baseline], ddof=1) / len(winner)
     freedom = (len(winner) - 1) / ((parts / parts.sum()) ** 2).sum() if parts.any() else 1
     reach = float(np.sqrt(parts.sum()) * stats.t.isf(level / 2, freedom))
     return Look(list(winner), list(baseline), gain, gain - reach, gain + reach)

@@ -64,7 +64,8 @@ class _Course:
 
     def confirm(self, search: Mapping[str, Any], races: int) -> None:
         winner = self.race.settings_of(self.race.decisions.winner or "")
-        baseline = [baseline_of(each, searched(self.race, search, each["algorithm"])) for each in winner]
+        names = searched(self.race, search, winner[0]["algorithm"])
+        baseline = [baseline_of(each, names) for each in winner]
         self.decide(baseline=list(map(without_task, baseline)))
         looks = looks_at(search["confirm_seeds"])
         for seeds in looks if digest(baseline) != digest(winner) else ():
@@ -112,6 +113,8 @@ def searched(race: Race, search: Mapping[str, Any], algorithm: str) -> set[str]:
 def baseline_of(winner: Settings, searched: Iterable[str]) -> Settings:
     """The winner's task and algorithm with no operator, and with defaults for whatever was searched."""
     dropped = {"operator", *operator_settings(winner["operator"]).model_fields, *searched}
+    if "critics" in dropped:  # The default number of critics may be too few for the winner's draw from them.
+        dropped.add("target_critics")
     kept = {name: value for name, value in winner.items() if name not in dropped}
     # A revision renews only runs that have code or files of the user's.
     if not (any(map(is_users_code, kept.values())) or kept.keys() & set(FREE_FORM)):

@@ -1,7 +1,8 @@
 """When a race ranks its candidates, and which of them it cuts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
@@ -33,29 +34,36 @@ def score(returns: Mapping[int, float]) -> float:
 def rank(scores: Mapping[str, list[float]], step: int, steps: int) -> Round:
     """Ranks the candidates by their mean over seeds. Of two that are equal, the one given first leads."""
     ranked = dict(sorted(scores.items(), key=lambda item: -np.mean(item[1])))
-    samples = list(ranked.values())
-    kept = len(samples)
+    samples = _Samples(*np.array([(np.mean(s), np.var(s) * len(s), len(s)) for s in ranked.values()]).T)
+    kept = len(ranked)
     if step <= PATIENT_UNTIL * steps:
-        while _last_is_clearly_worse(samples[:kept]):
+        while _Samples(*(each[:kept] for each in samples)).last_is_clearly_worse():
             kept -= 1
     elif step < steps:
-        means, error = np.array([np.mean(each) for each in samples]), _standard_errors(samples)[0][0]
-        kept = max(math.ceil(KEPT_SHARE * kept), int((means >= means[0] - TIE * error).sum()))
+        level = samples.means >= samples.means[0] - TIE * samples.errors()[0]
+        kept = max(math.ceil(KEPT_SHARE * kept), int(level.sum()))
     return Round(step, ranked, list(ranked)[kept:])
 
 
-def _last_is_clearly_worse(samples: Sequence[list[float]]) -> bool:
-    """It is compared with the mean of the others, since the leader of many equals is ahead by luck."""
-    (*others, own), freedom = _standard_errors(samples)
-    if not (others and freedom):
-        return False
-    *ahead, last = (np.mean(each) for each in samples)
-    error = math.hypot(own, math.hypot(*others) / len(others))
-    return last < ahead[0] and np.mean(ahead) - last > stats.t.isf(CHANCE_CUT, freedom) * error
+class _Samples(NamedTuple):
+    """Candidates' scores, the best first. Each array has one entry for each candidate."""
 
+    means: np.ndarray
+    squares: np.ndarray  # This is the sum of each seed's squared distance from the mean.
+    seeds: np.ndarray
 
-def _standard_errors(samples: Sequence[list[float]]) -> tuple[list[float], int]:
-    """Each mean's standard error, and its degrees of freedom. A few seeds say little, so all are pooled."""
-    freedom = sum(len(each) - 1 for each in samples)
-    variance = sum(np.var(each) * len(each) for each in samples) / max(freedom, 1)
-    return [math.sqrt(variance / len(each)) for each in samples], freedom
+    @property
+    def freedom(self) -> float:
+        return float((self.seeds - 1).sum())
+
+    def errors(self) -> np.ndarray:
+        """Each mean's standard error. A few seeds say little of their spread, so all are pooled."""
+        return np.sqrt(self.squares.sum() / max(self.freedom, 1) / self.seeds)
+
+    def last_is_clearly_worse(self) -> bool:
+        """It is compared with the mean of the others, since the leader of many equals is ahead by luck."""
+        means, errors = self.means, self.errors()
+        if not self.freedom or means[-1] == means[0]:
+            return False
+        error = math.hypot(errors[-1], np.linalg.norm(errors[:-1]) / (len(errors) - 1))
+        return bool(means[:-1].mean() - means[-1] > stats.t.isf(CHANCE_CUT, self.freedom) * error)

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from viac_ray.redact import without_secrets
-from viac_ray.runs import Run, Settings, default_settings, secrets_mark, short_groups, spelled
+from viac_ray.runs import Run, Settings, default_settings, is_users_code, secrets_mark, short_groups, spelled
 from viac_ray.search.races import Race, Round, task_of, without_task
 from viac_ray.words import plural
 
@@ -76,15 +76,18 @@ def winners(race: Race) -> list[Settings]:
 def winner_file(race: Race) -> str:
     """A sweep file that trains the winner."""
 
-    def lines(settings: Settings) -> list[str]:
-        usual = default_settings(settings["algorithm"]) | {"algorithm": None}
-        return [f"{k}: {json.dumps(v)}" for k, v in settings.items() if v != usual.get(k, ...)]
-
-    first, *others = won = winners(race)
+    first, *others = won = [
+        # In a sweep file a list is an axis, so a value that is itself a list goes inside one.
+        {name: [value] if isinstance(value, list) else value for name, value in each.items()}
+        for each in winners(race)
+    ]
     shared = {name: value for name, value in first.items() if all(e.get(name) == value for e in others)}
     own = [{name: value for name, value in each.items() if name not in shared} for each in won]
-    variants = [f"variants: {json.dumps(own)}"] * bool(others)
-    return "\n".join([*lines(shared), *variants, f"steps: {race.steps}", "seeds: 10", ""])
+    # Only the user's own code knows the defaults of their algorithm.
+    usual = {} if is_users_code(first["algorithm"]) else default_settings(first["algorithm"])
+    given = {k: v for k, v in shared.items() if k == "algorithm" or v != usual.get(k, ...)}
+    given |= ({"variants": own} if others else {}) | {"steps": race.steps, "seeds": 10}
+    return "".join(f"{name}: {json.dumps(value)}\n" for name, value in given.items())
 
 
 def standing(race: Race) -> str:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from viac_ray.errors import UserError
 from viac_ray.provenance.user_code import Fingerprint, env_keys, lists_modules, references
 from viac_ray.runs import Run
-from viac_ray.search.races import SEARCH
+from viac_ray.search.entry import check_entrants
+from viac_ray.search.races import SEARCH, entrants
 from viac_ray.storage.files import Damaged, Folder
 from viac_ray.storage.labels import LABELS
 from viac_ray.storage.lease import Lease, check_held, live_holder
@@ -42,6 +43,14 @@ def merge_sweep(
     with Lease(sweep.lease, f"The sweep {sweep.name}", say=say) as number:
         launched = next(iter(sweep.launches()), None)
         own = sweep.last_launch() if launched else replace(offered, runs=[], code={}, tracking_uri=None)
+        if bool(own.search) != bool(offered.search):
+            raise UserError(
+                f"{sweep.name} is a search in only one of {source.storage} and {sweep.storage}. "
+                "Nothing was merged. Launch both with `search`, or both without."
+            )
+        if own.search:
+            merged_runs = {run.id: run for run in entrants([*own.runs, *offered.runs], own.search)}
+            check_entrants([*merged_runs.values()], own.search)
         theirs, ours = _with_commits(source), _with_commits(sweep)
         their_code, our_code = _code_behind(theirs, offered), _code_behind(ours, own)
         if (names := _differences(their_code, our_code)) and not same_code:
@@ -58,7 +67,9 @@ def merge_sweep(
         if labels := offered.options.get(LABELS, {}) | own.options.get(LABELS, {}):
             own = replace(own, options=own.options | {LABELS: labels})
         # A search decides again at its next launch, from all the runs.
-        sweep.save_launch(number, replace(own, runs=runs, code=code, decisions={}))
+        sweep.save_launch(
+            number, replace(own, runs=runs, code=code, decisions={} if launched else own.decisions)
+        )
         own = replace(own, options=own.options | {SEARCH: None})
         every = sorted([*sweep.all_runs(), *source.all_runs()], key=lambda run: run.steps or 0)
         sweep.save_launch(MERGED_LAUNCH, replace(own, runs=[*{r.id: r for r in every}.values()], code=code))

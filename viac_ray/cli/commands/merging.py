@@ -17,9 +17,13 @@ def merge(
     storage: Storage = None,
 ) -> None:
     """Bring in another storage's runs of this sweep. Of two copies of a run, the further one stays."""
+    from viac_ray.storage.sweep_folder import SweepFolder
+
     merged = opened(name, storage).merge(source, same_code=same_code)
     print(
         f"Copied {plural(len(merged.copied), 'run')}, and kept {len(merged.kept)} that had got as far here."
     )
-    if merged.copied:
+    if SweepFolder.existing(name, storage).last_launch().search:
+        print(f"`viac resume {name}` decides the search again, from all of its runs.")
+    elif merged.copied:
         print(f"`viac sync {name}` shows them in MLflow.")

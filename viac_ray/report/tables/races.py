@@ -32,7 +32,8 @@ def headline(races: list[Race]) -> str:
     if len(races) == 1:
         return redact(summary.standing(in_simulator_steps(races[0])))
     counts = "; ".join(f"{each} in {count}" for each, count in Counter(map(_outcome, races)).most_common())
-    return f"Of {len(races):,} races, each judged on fresh seeds alone: {counts}."
+    judged = ", each judged on fresh seeds alone" * any(race.decisions.baseline for race in races)
+    return f"Of {len(races):,} races{judged}: {counts}."
 
 
 def cautions(search: Search) -> list[str]:

@@ -28,7 +28,9 @@ class Agenda:
         self._racing = Racing(plan.sweep, plan.launch)
         self._neighbours = Neighbours(plan.sweep, plan.code)
         self._awaited: dict[str, set[str]] = {}  # By race, the runs that are out to be trained.
-        self._asked: dict[str, Sequence[Run]] = {}  # By race, all that its next decision waits for.
+        self._asked: set[tuple[str, int | None]] = (
+            set()
+        )  # Each is a run's id, and a budget that it was given.
         self._race_of: dict[str, str] = {}
         self.on_decision: Callable[[Launch, list[Run]], None] = lambda *_: None
 
@@ -48,18 +50,19 @@ class Agenda:
             return []
         self._racing.forget([id])
         self._awaited[key].remove(id)
-        return [] if self._awaited[key] else self._advance(key, last=self._asked[key])
+        return [] if self._awaited[key] else self._advance(key)
 
-    def _advance(self, key: str, last: Sequence[Run] = ()) -> list[Waiting]:
+    def _advance(self, key: str) -> list[Waiting]:
         racing, before, waiting = self._racing, self._racing.races[key], list[Waiting]()
         while not waiting and (wanted := racing.follow(key)) and not self._stop.requested:
             # A run that is wanted again has failed. Deciding without it could favour the settings that fail.
-            if failed := [run for run in wanted if run in last]:
+            if failed := [run for run in wanted if (run.id, run.steps) in self._asked]:
                 racing.hold_up(key, failed)
                 break
-            waiting, last = self._prepare(wanted), wanted
+            self._asked |= {(run.id, run.steps) for run in wanted}
+            waiting = self._prepare(wanted)
             racing.forget(run.id for run in wanted)
-        self._asked[key], self._awaited[key] = last, {each.run.id for each in waiting}
+        self._awaited[key] = {each.run.id for each in waiting}
         self._race_of |= dict.fromkeys(self._awaited[key], key)
         check_held(self._sweep.lease, self._number)
         launch, race = racing.launch, racing.races[key]

@@ -98,7 +98,8 @@ def _within_budget(run: Run, theirs: Commit) -> Commit | None:
 
 
 def _is_further(taken: Commit, own: Commit) -> bool:
-    if own.has_replay and not taken.checkpoints:  # A curve alone does not replace a policy that we have.
+    # What we could go on training is never given up for less.
+    if (own.has_replay and not taken.has_replay) or taken.last_row_step < own.last_row_step:
         return False
     return taken.state in SETTLED or taken.position > own.position
 

@@ -98,7 +98,7 @@ def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) ->
         *history.check(launch.runs, same_code=same_code),
         *["Your code is not where it was launched from, so the sweep's own copy runs."] * bool(stand_in),
         *_kept_revisions(asked, launch.runs),
-        *_changed_settings(previous, launch),
+        *_changed_settings(previous.decided({}), launch),
         *_changed_versions(standings),
         *_surprises(launch.runs, tasks),
     ]
@@ -109,6 +109,7 @@ def make_plan(sweep: SweepFolder, launch: Launch, *, same_code: bool = False) ->
     if launch.search:
         racing = Racing(sweep, launch)
         first, least, most = map(sweep.standings, (racing.follow(), *racing.extremes()))
+        _check_pruned(most)
         launch = racing.launch
         standings = sweep.standings(launch.runs)
     neighbours = Neighbours(sweep, code)

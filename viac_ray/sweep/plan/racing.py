@@ -1,11 +1,11 @@
 """A search's races, followed as far as the results in storage allow. Nothing here writes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 
 from viac_ray.metrics import RETURN_MEAN
 from viac_ray.runs import Run
-from viac_ray.search.course import Result, follow
+from viac_ray.search.course import Result, baseline_of, follow, searched
 from viac_ray.search.races import FRESH_SEEDS, Race, without_task
 from viac_ray.storage.files import Damaged
 from viac_ray.storage.run_folder import Commit
@@ -46,20 +46,31 @@ class Racing:
     def extremes(self) -> tuple[list[Run], list[Run]]:
         """The runs that are still to train if the results settle things at once, and if they never do."""
         least, most = (
-            [run for race in self.races.values() for run in self._imagine(race, returns)]
-            for returns in (_decisive, _level)
+            [run for race in self.races.values() for run in self._imagine(race, decisive=decisive)]
+            for decisive in (True, False)
         )
         return least, most
 
-    def _imagine(self, race: Race, returns: Callable[[Race, Sequence[Run]], list[bool]]) -> Iterable[Run]:
-        asked: dict[str, Run] = {}
+    def _imagine(self, race: Race, *, decisive: bool) -> Iterable[Run]:
+        """One candidate is far ahead all the way, or else all are level until one wins at the very end."""
+        search, asked = self._launch.search, dict[str, Run]()
+        left = [runs[0].settings for key, runs in race.candidates.items() if key not in race.decisions.cut_at]
+        names = {name: searched(race, search, name) for name in {each["algorithm"] for each in left}}
+        # A baseline is the cheapest winner, since it needs no confirmation.
+        fitting = (each for each in left if (each == baseline_of(each, names[each["algorithm"]])) == decisive)
+        best = without_task(next(fitting, left[0]))
 
         def results(runs: Sequence[Run]) -> Sequence[Result | None]:
             stored = self._read(runs)
             asked.update({run.id: run for run, each in zip(runs, stored, strict=True) if each is None})
-            return [Result({1: float(each)}) for each in returns(race, runs)] if asked else stored
+            if not asked:
+                return stored
+            if runs[0].seed in FRESH_SEEDS:  # The winner's runs come first.
+                return [Result({1: decisive and index < len(runs) / 2}) for index in range(len(runs))]
+            shows = decisive or runs[0].steps == race.steps
+            return [Result({1: shows and without_task(run.settings) == best}) for run in runs]
 
-        follow(race, self._launch.search, len(self.races), results)
+        follow(race, search, len(self.races), results)
         return asked.values()
 
     def _read(self, runs: Sequence[Run]) -> list[Result | None]:
@@ -83,15 +94,3 @@ def _result(run: Run, commit: Commit, returns: dict[int, float]) -> Result | Non
         return None
     last = steps - steps % run.settings["eval_every"]
     return Result({step: value for step, value in returns.items() if step <= steps}, last not in returns)
-
-
-def _decisive(race: Race, runs: Sequence[Run]) -> list[bool]:
-    """One candidate is far ahead. A plain baseline is the cheapest, since it may need no confirmation."""
-    best = min(runs, key=lambda run: run.settings["operator"] != "none")
-    return [without_task(run.settings) == without_task(best.settings) for run in runs]
-
-
-def _level(race: Race, runs: Sequence[Run]) -> list[bool]:
-    """All are equal, except that at the very end no plain baseline wins."""
-    at_end = runs[0].steps == race.steps and runs[0].seed not in FRESH_SEEDS
-    return [at_end and run.settings["operator"] != "none" for run in runs]
