@@ -273,7 +273,13 @@ def typed_settings(settings: Settings) -> AlgorithmSettings:
     """Resolved settings, less the operator's, as their algorithm's model. They are not checked again."""
     model = algorithm_settings(settings["algorithm"])
     values = {name: value_of(settings, name) for name in model.model_fields}
-    return model.model_construct(**{name: value for name, value in values.items() if value is not ...})
+    values = {k: v if k in SCOPES else as_declared(model, k, v) for k, v in values.items() if v is not ...}
+    return model.model_construct(**values)
+
+
+def as_declared(model: type[BaseModel], name: str, value: Any) -> Any:
+    """A run holds its settings as JSON. This gives one back as the enum or tuple that a user declared."""
+    return TypeAdapter(model.model_fields[name].annotation).validate_python(value)
 
 
 def re_spell_env(name: str) -> str:

@@ -99,7 +99,7 @@ def test_memory_grows_with_sampled_actions_and_not_with_settings_that_only_share
 def test_a_policy_is_rebuilt_from_its_settings_and_weights_alone(algorithm):
     run = Run(run_of(algorithm=algorithm, hidden_size=8, hidden_layers=3).settings, seed=5)
     original = build_agent([run], 5, (-1.0, 0.0), (1.0, 4.0)).policy
-    rebuilt = build_policy(run.settings, {name: each[0] for name, each in original.state_dict().items()})
+    rebuilt = build_policy(run, {name: each[0] for name, each in original.state_dict().items()})
     obs = torch.linspace(-2, 2, 20).view(1, 4, 5)
     assert rebuilt.shape == original.shape
     assert rebuilt(obs).equal(original(obs))

@@ -12,6 +12,7 @@ from sweeps import User
 
 import viac_ray
 from viac_ray import UserError
+from viac_ray.agents.build import build_policy
 from viac_ray.envs.make import load_task
 from viac_ray.runs import Run, resolve, short_groups
 from viac_ray.training.checks import refuse_if_unsound
@@ -108,6 +109,8 @@ def test_doctor_passes_ddpg_alone_and_with_the_expectile(tmp_path):
         ),
         ("def targets(self, b): return b.reward + 0.9 * self.bootstrap(b)", {"n_step": 2}, "batch.discount"),
         ("def draw(self, critics): return critics", {"critics": 3, "target_critics": 1}, "changes nothing"),
+        ("def draw(self, critics): return critics", {"critics": 3}, "Set it to `critics`"),
+        ("def build(self): super().build(); viac_ray.Adam([], self.state(1, 1))", {}, "rate once"),
         ("def learn(self, b, p): super().learn(b, p._replace(actor=True))", {"policy_delay": 3}, "nothing"),
     ],
 )
@@ -127,6 +130,68 @@ def test_code_that_needs_a_plain_float_is_refused_only_where_packmates_differ_in
     refuse_if_unsound([[usual, faster], [myopic]], lambda _: task)
     with pytest.raises(UserError, match="runs_per_trial: 1"):
         refuse_if_unsound([[usual, myopic]], lambda _: task)
+
+
+def test_every_switch_and_every_float_of_the_users_is_tried_in_a_pack(users_module):
+    users_module(f"""{IMPORTS}import pydantic
+class Mine(DDPG):
+    class Settings(DDPG.Settings):
+        centre: bool = False
+        scale: float = pydantic.Field(1.0, ge=1)
+    def targets(self, batch):
+        scaled = super().targets(batch) * self.settings.scale
+        scaled = scaled.reshape(len(self.runs), -1, batch.obs.shape[1])
+        return scaled.mean(1) - self.settings.centre * batch.reward.mean()
+""")
+    plain, centred, scaled = (
+        run_of(algorithm="mine:Mine", **each) for each in ({}, {"centre": True}, {"scale": 2})
+    )
+    task = load_task(plain.settings)
+    for packs in ([[plain, plain], [centred, centred]], [[plain, scaled]]):
+        with pytest.raises(UserError, match="packmates"):
+            refuse_if_unsound(packs, lambda _: task)
+
+
+def test_settings_arrive_as_they_were_declared_and_a_policy_keeps_its_seeds_constants(users_module):
+    users_module(f"""{IMPORTS}import enum
+Loss = enum.Enum("Loss", {{"L1": "l1", "L2": "l2"}})
+class Mine(DDPG):
+    class Settings(DDPG.Settings):
+        loss: Loss = Loss.L2
+    def build(self):
+        super().build()
+        self.policy.features = self.noise.normal("features", 2)
+class Own(viac_ray.Operator):
+    class Settings(viac_ray.OperatorSettings):
+        pair: tuple[Loss, int] = (Loss.L1, 2)
+""")
+    agent = make_pack({"seed": 5}, algorithm="mine:Mine", operator="mine:Own", loss="l1").engine.agent
+    loss = sys.modules["mine"].Loss.L1
+    assert (agent.settings.loss, agent.operator.settings.pair) == (loss, (loss, 2))
+    stored = {name: each[0] for name, each in agent.policy.state_dict().items()}
+    assert build_policy(agent.runs[0], stored).features.equal(agent.policy.features)
+
+
+def test_a_late_change_from_phase_ends_the_tape_at_once(users_module):
+    users_module(f"""{IMPORTS}
+class Mine(DDPG):
+    weight = 1.0
+    def lower(self):
+        self.weight = 0.1
+    def phase(self, update):
+        if update == 14:
+            self.lower()
+        return super().phase(update)
+    def baseline_loss(self, error):
+        return torch.where(error > 0, self.weight, 1) * error * error
+""")
+    ours, plain = (
+        prepare(make_pack(algorithm="mine:Mine", eval_episodes=0)) for prepare in (lambda p: p, eager)
+    )
+    for pack in (ours, plain):
+        pack.advance(40)
+    assert_same_state(ours.snapshot(0), plain.snapshot(0))
+    assert "lower() assigns to `weight`" in ours.engine.notes[0]
 
 
 def test_a_schedule_is_refused_for_a_float_that_setup_would_freeze(users_module):

@@ -149,6 +149,7 @@ def test_rllibs_names_for_the_later_options_and_a_checkpoint_with_them(tmp_path)
     assert algo.pack.runs == config.resolve_runs(0) and algo.pack.pool.task.obs_size == 3
     expected = {"n_step": 3, "critics": 1, "normalize_obs": True, "expectile": schedule}
     assert algo.pack.runs[0].settings.items() >= expected.items() and not config.twin_q
+    assert [small().training(critics=count, twin_q=True).critics for count in (1, 10)] == [2, 10]
     algo.train()
     restored = Algorithm.from_checkpoint(algo.save_to_path(tmp_path))
     algo.train(), restored.train()

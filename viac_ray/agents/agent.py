@@ -66,10 +66,10 @@ class Agent(nn.Module, ABC):
                 )
         self.means = Means(logs, len(runs), device)
         self.operator = operator(self)
-        # These come last, so that no copy of the policy has them.
+        # The normaliser is added last, so that no copy of the policy has one.
         normalize = self.settings.normalize_obs
         self.policy.normalizer = Normalizer(len(runs), shape.obs_size, device) if normalize else nn.Identity()
-        if is_users_code(self.settings.algorithm):  # No weight of a stored policy is known to show this.
+        if is_users_code(self.settings.algorithm):  # Its weights need not reveal the observation's size.
             self.policy.register_buffer("obs_size", torch.full_like(self.updates, shape.obs_size))
         for name, tensor in self.state_dict().items():
             if tensor.shape[:1] != (len(runs),):  # A checkpoint would keep only one row of it.

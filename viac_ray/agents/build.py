@@ -9,7 +9,7 @@ from torch import Tensor
 from viac_ray.agents.agent import Agent
 from viac_ray.agents.networks.policies import Policy, Shape
 from viac_ray.errors import UserError
-from viac_ray.runs import Run, Settings, algorithm_settings
+from viac_ray.runs import Run, algorithm_settings
 from viac_ray.settings import BUILT_IN_ALGORITHMS
 
 
@@ -34,7 +34,7 @@ def build_agent(
     return agent_class(settings["algorithm"])(runs, shape, torch.device(device))
 
 
-def build_policy(settings: Settings, weights: Mapping[str, Tensor]) -> Policy:
+def build_policy(run: Run, weights: Mapping[str, Tensor]) -> Policy:
     """The network of a stored policy, on the CPU and as a pack of one. Its `shape` has the sizes.
 
     `weights` are a policy file's, which have no run axis. If they do not fit the settings, this raises
@@ -46,6 +46,7 @@ def build_policy(settings: Settings, weights: Mapping[str, Tensor]) -> Policy:
     else:  # A built-in policy's first weight has a column for each number observed.
         obs_size = weights.get("embed.weight0", weights["actor.0.weight0"]).shape[-1]
     # Acting needs no operator, so a user's need not be at hand.
-    policy = build_agent([Run(settings | {"operator": "none"}, 0)], obs_size, low, high).policy
+    # The seed is the run's own, since a policy may hold random constants that are no weights.
+    policy = build_agent([Run(run.settings | {"operator": "none"}, run.seed)], obs_size, low, high).policy
     policy.load_state_dict({name: weight[None] for name, weight in weights.items()})
     return policy

@@ -48,7 +48,7 @@ class TrainedPolicy:
         self.carried: str = about.get("carried", "")  # This is the state that its environment offered.
         if code and is_users_code(self.run.settings["algorithm"]):
             self._warn_of_edits(code.stand_in())
-        self._network = build_policy(self.run.settings, weights)
+        self._network = build_policy(self.run, weights)
         self.obs_size = self._network.shape.obs_size
 
     @torch.no_grad()
@@ -67,7 +67,7 @@ class TrainedPolicy:
         """Becomes the policy that a checkpoint has kept from its best evaluation."""
         names = [name for name in best if name.startswith("policy.")]
         weights = {name.removeprefix("policy."): torch.tensor(best[name]) for name in names}
-        self._network, self.step = build_policy(self.run.settings, weights), int(best["step"])
+        self._network, self.step = build_policy(self.run, weights), int(best["step"])
         self.carried = best["carried"].tobytes().decode() if "carried" in best else ""
 
     @cached_property

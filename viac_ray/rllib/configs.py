@@ -280,6 +280,8 @@ class PackConfig(AlgorithmConfig):
                 value["type"] = kind.__name__
         if name == "wrappers" and isinstance(value, Mapping):
             value = [{key: each} for key, each in value.items()]  # Tune's files sort a mapping's keys.
+        if name == "twin_q" and value is True and vars(self).get("critics", 1) != 1:
+            return  # A larger ensemble has twins already.
         if name in _TRANSLATED and isinstance(value, str | bool) and value in _TRANSLATED[name][1]:
             name, value = _TRANSLATED[name][0], _TRANSLATED[name][1][value]
         super().__setattr__(ALIASES.get(name, name), value)

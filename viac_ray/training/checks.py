@@ -13,8 +13,10 @@ from viac_ray.agents.operators import Operator
 from viac_ray.envs.make import Task, load_task
 from viac_ray.errors import UserError, one_line
 from viac_ray.runs import (
+    SCOPES,
     Run,
     algorithm_settings,
+    digest,
     floats_of,
     is_users_code,
     operator_settings,
@@ -91,8 +93,11 @@ def refuse_if_unsound(packs: Sequence[Sequence[Run]], task_of: Callable[[Run], T
     kinds: dict[tuple, list[Sequence[Run]]] = {}
     for pack in packs:
         if users_learning_code(pack[0]):
-            kinds.setdefault((pack[0].settings["operator"], pack[0].settings["algorithm"]), []).append(pack)
-    for (operator, algorithm), alike in kinds.items():
+            settings, floats = pack[0].settings, floats_of(pack[0].settings)
+            # Each of the user's own switches may lead to other code.
+            switches = digest({k: v for k, v in settings.items() if k not in SCOPES and k not in floats})
+            kinds.setdefault((settings["operator"], settings["algorithm"], switches), []).append(pack)
+    for (operator, algorithm, _), alike in kinds.items():
         agent_class(algorithm)
         largest = max(alike, key=len)[0]
         mates = [(pack[0].settings, run.settings) for pack in alike for run in pack[1:]]
@@ -147,10 +152,8 @@ def _check_capture(run: Run, task: Task) -> str | None:
 
 def _check_settings(run: Run, task: Task) -> str | None:
     """An algorithm that ignores a setting would put one method's results under two names."""
-    engine, demands = (
-        _engine([run], task),
-        _demands(run),
-    )  # Building it refuses a schedule that it cannot follow.
+    # Building the engine refuses a schedule that it cannot follow.
+    engine, demands = _engine([run], task), _demands(run)
     if not is_users_code(run.settings["algorithm"]):
         return None
     operator = engine.agent.operator
@@ -172,7 +175,8 @@ def _check_settings(run: Run, task: Task) -> str | None:
         ensemble = {"critics": 2, "target_critics": 2} if "critics" in name else {}
         one, other = (Run(run.settings | ensemble | {name: each}, 0) for each in _LEFT_TO_THE_ALGORITHM[name])
         if not _difference(_trained(_engine([one], task)), _trained(_engine([other], task))):
-            return f"`{name}` changes nothing. Leave it out, or make the algorithm follow it."
+            plain = "Set it to `critics`" if name == "target_critics" else "Leave it out"
+            return f"`{name}` changes nothing. {plain}, or make the algorithm follow it."
     return None
 
 
@@ -180,7 +184,7 @@ def _demands(run: Run) -> frozenset[str]:
     """The settings that follow a schedule, and those that an algorithm must follow and are no default."""
     settings = typed_settings(run.settings)
     usual = {name: field.default for name, field in type(settings).model_fields.items()}
-    usual["target_critics"] = min(usual["target_critics"], settings.critics)
+    usual |= {"target_critics": settings.critics, "n_step": 1, "layer_norm": False}
     changed = [name for name in [*_LEFT_TO_THE_ALGORITHM, "n_step"] if getattr(settings, name) != usual[name]]
     scheduled = [name for name in floats_of(run.settings) if isinstance(run.settings[name], dict)]
     return frozenset(changed + scheduled)
@@ -190,8 +194,9 @@ def _varied(run: Run, seed: int, differing: Collection[str]) -> Run:
     settings = run.settings
     for name in sorted(set(differing) & set(floats_of(settings))):
         value = settings[name]["from"] if isinstance(settings[name], dict) else settings[name]
-        with suppress(UserError):  # The varied value may be outside the setting's range.
-            settings, _ = resolve(settings | {name: value * (1 - seed / 10) or seed / 10})
+        for factor in (1 + seed / 10, 1 - seed / 10):
+            with suppress(UserError):  # The varied value may be outside the setting's range.
+                settings, _ = resolve(settings | {name: value * factor or seed / 10})
     return Run(settings, seed)
 
 

@@ -132,6 +132,8 @@ class Engine:
         """Makes the next update, on a batch from the replay."""
         choose = partial(self.agent.phase, self.updates + 1)
         phase = self._watch("phase", choose) if self._is_unwatched("phase") else choose()
+        if type(self.agent).phase is not Agent.phase:  # It sees the update's number, so any call may differ.
+            self._watched.discard("phase")
         self._run(phase, lambda: self._update(phase))
         self.updates += 1
 

@@ -44,7 +44,7 @@ class Critics(nn.Module):
 
 
 def some_of(critics: Network, count: int, picks: Tensor) -> Network:
-    """A passing copy of only those of `count` critics that each run picks, `[run, pick]`.
+    """A temporary copy of only those of `count` critics that each run picks, `[run, pick]`.
 
     Each weight must hold the critics one after another on its second axis, as those of an MLP's copies do.
     """
@@ -54,4 +54,4 @@ def some_of(critics: Network, count: int, picks: Tensor) -> Network:
         id(weight): weight.view(runs * count, -1).index_select(0, rows).view(runs, -1, *weight.shape[2:])
         for weight in critics.parameters()
     }
-    return deepcopy(critics, picked)  # It takes what its memo holds for copies that it has made already.
+    return deepcopy(critics, picked)  # Given as its memo, the picked weights stand in for the originals.

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from viac_ray.agents.per_run import unrounded
 from viac_ray.agents.torch_private import adam_step, copy_each, lerp_each
+from viac_ray.errors import UserError
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -18,8 +19,8 @@ class Adam(nn.Module):
     """Adam with torch's defaults, for weights that have a leading run axis.
 
     In `build` or `setup`, assign `Adam(network.parameters(), lr)` to an attribute, and its state is
-    checkpointed. `lr` is a float, or a tensor with one for each run. Then call `minimize` with each run's
-    loss. Unlike `torch.optim.Adam`, it is safe to record and replay.
+    checkpointed. `lr` is a float, or a tensor with one for each run, and cannot change. Then call `minimize`
+    with each run's loss. Unlike `torch.optim.Adam`, it is safe to record and replay.
     """
 
     age: Tensor  # Bias correction reads it. It must be a float32, which stops counting at 2^24.
@@ -27,6 +28,8 @@ class Adam(nn.Module):
 
     def __init__(self, parameters: Iterable[Tensor], lr: float | Tensor) -> None:
         super().__init__()
+        if isinstance(lr, nn.Buffer):
+            raise UserError("Adam reads its learning rate once, so that cannot be state. Give it a setting.")
         self._weights = list(parameters)
         self._means = [torch.zeros_like(weight) for weight in self._weights]
         self._squares = [torch.zeros_like(weight) for weight in self._weights]

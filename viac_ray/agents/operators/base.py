@@ -9,7 +9,7 @@ from viac_ray.agents.networks.layers import MLP
 from viac_ray.agents.next_state import NextState
 from viac_ray.agents.per_run import Schedule, per_run
 from viac_ray.errors import UserError
-from viac_ray.runs import per_run_settings
+from viac_ray.runs import as_declared, per_run_settings
 from viac_ray.settings import OperatorSettings
 
 if TYPE_CHECKING:
@@ -30,13 +30,15 @@ class Operator(nn.Module):
     def __init__(self, agent: "Agent") -> None:
         super().__init__()
         vars(self)["agent"] = agent  # Plain assignment would make the agent a submodule of its own operator.
-        values: dict[str, Any] = {name: agent.runs[0].settings[name] for name in self.Settings.model_fields}
+        floats, first = per_run_settings(agent.settings.operator), agent.runs[0].settings
+        plain = [name for name in self.Settings.model_fields if name not in floats]
+        values: dict[str, Any] = {name: as_declared(self.Settings, name, first[name]) for name in plain}
         self._schedules: dict[str, Schedule] = {}
-        for name in per_run_settings(agent.settings.operator):
+        for name in floats:
             given = [run.settings[name] for run in agent.runs]
             if any(isinstance(each, dict) for each in given):
+                # It is hidden from `setup`, since whatever that made of it would keep the first value.
                 self._schedules[name] = Schedule(given, agent.settings, agent.updates)
-                del values[name]  # Whatever `setup` made of it would keep the first value.
             else:
                 values[name] = per_run(given, agent.updates.device)
         self.settings = SimpleNamespace(**values)  # Floats are `[run, 1, 1]`; the rest are plain values.
