@@ -20,11 +20,11 @@ RUNS, EPISODE, EPISODES = 64, 1000, 2
 ENVPOOL = ["envpool==1.2.5"]
 
 
-def through_sweep(tasks: list[str]) -> dict[str, float]:
+def through_sweep(task: str) -> float:
     """The first episode is left out, as it includes the trial's start."""
     steps, readings = (1 + EPISODES) * EPISODE, []
     settings = {
-        "env": tasks,
+        "env": task,
         "seeds": RUNS,
         "steps": steps,
         "learning_starts": steps + 1,
@@ -37,9 +37,9 @@ def through_sweep(tasks: list[str]) -> dict[str, float]:
         while not sweep.done():
             readings.append((time.time(), _childrens_seconds()))
             time.sleep(0.2)
-    ends = {(run.settings["env"], row["step"]): row["time"] / 1000 for run, row in sweep.result()}
-    used = {key: np.interp(end, *zip(*readings, strict=True)) for key, end in ends.items()}
-    return {task: RUNS * EPISODES * EPISODE / (used[task, steps] - used[task, EPISODE]) for task in tasks}
+    ends = {row["step"]: row["time"] / 1000 for _, row in sweep.result()}
+    first, last = np.interp([ends[EPISODE], ends[steps]], *zip(*readings, strict=True))
+    return RUNS * EPISODES * EPISODE / (last - first)
 
 
 def _childrens_seconds() -> float:
@@ -55,8 +55,8 @@ def main(tasks: list[str]) -> None:
     show_machine()
     ratios = []
     with one_core():
-        for task, ours in through_sweep(tasks).items():
-            theirs = peer_rate(ENVPOOL, "envpool", task, RUNS, EPISODES * EPISODE)
+        for task in tasks:
+            ours, theirs = through_sweep(task), peer_rate(ENVPOOL, "envpool", task, RUNS, EPISODES * EPISODE)
             ratios.append(ours / theirs)
             show(task, f"{ours:,.0f} / {theirs:,.0f} steps/s; {ratios[-1]:.2f}x")
     show("Geometric mean", f"{geometric_mean(ratios):.2f}x", "1x")

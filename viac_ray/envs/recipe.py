@@ -17,7 +17,6 @@ from gymnasium.envs.registration import EnvSpec
 
 from viac_ray.envs.seeds import seeded_for_building
 from viac_ray.envs.wrapping import ActionRepeat, layers, replace_time_limits, time_limit_of, wrap
-from viac_ray.envs.wrapping import dm_control_of as dm_control_of
 from viac_ray.errors import UserError, nearest
 from viac_ray.redact import remember_secrets
 from viac_ray.runs import Settings, is_users_code, value_of
