@@ -42,6 +42,7 @@ lint: install
 
 bench-cpu: install
 	$(BIN)/python benchmarks/cpu.py
+	$(BIN)/python benchmarks/simulators.py
 
 bench-gpu: install
 	PYTHON=$(BIN)/python benchmarks/gpu.sh

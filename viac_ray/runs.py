@@ -279,7 +279,8 @@ def typed_settings(settings: Settings) -> AlgorithmSettings:
 
 def as_declared(model: type[BaseModel], name: str, value: Any) -> Any:
     """A run holds its settings as JSON. This gives one back as the enum or tuple that a user declared."""
-    return TypeAdapter(model.model_fields[name].annotation).validate_python(value)
+    declared: Any = model.model_fields[name].annotation
+    return TypeAdapter(declared).validate_python(value)
 
 
 def re_spell_env(name: str) -> str:

@@ -84,7 +84,7 @@ def winner_file(race: Race) -> str:
     shared = {name: value for name, value in first.items() if all(e.get(name) == value for e in others)}
     own = [{name: value for name, value in each.items() if name not in shared} for each in won]
     # Only the user's own code knows the defaults of their algorithm.
-    usual = {} if is_users_code(first["algorithm"]) else default_settings(first["algorithm"])
+    usual = {} if is_users_code(algorithm := str(first["algorithm"])) else default_settings(algorithm)
     given = {k: v for k, v in shared.items() if k == "algorithm" or v != usual.get(k, ...)}
     given |= ({"variants": own} if others else {}) | {"steps": race.steps, "seeds": 10}
     return "".join(f"{name}: {json.dumps(value)}\n" for name, value in given.items())

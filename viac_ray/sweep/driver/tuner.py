@@ -32,6 +32,7 @@ _TUNE_SETTINGS = {
     "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
 }
+_MEMORY_STEP = 64 * 2**20
 _PREFIX = "viac-sweep-"  # The caller's own Ray may have trainables of the classes' names.
 
 
@@ -68,8 +69,8 @@ def run_trials(
 def trial_config(plan: Plan, job: Job, pack: Placement) -> dict[str, Any]:
     first = pack.members[0].run
     # Tune reuses a process for any trial that asks for equal resources, but a process holds one algorithm's
-    # class. So each algorithm asks for a few bytes less than the one before it.
-    memory = pack.memory // 2**20 * 2**20 - list(TRAINABLES.values()).index(trainable_of(first))
+    # class. So memory is rounded, and each algorithm asks for a few bytes less than the one before it.
+    memory = pack.memory // _MEMORY_STEP * _MEMORY_STEP - list(TRAINABLES.values()).index(trainable_of(first))
     return {
         "env": first.settings["env"],
         "num_cpus_for_main_process": pack.cpus,
