@@ -44,7 +44,7 @@ def grid(algorithm: str, target: int) -> None:
     """100 runs, with every default but the warm-up. At the target rate, the timed steps span a checkpoint."""
     expectiles = [0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9, 0.95]
     settings = WALKER | {"algorithm": algorithm, "expectile": expectiles, "seeds": 10}
-    settings |= {"learning_starts": 1000, "steps": 20_000}
+    settings |= {"learning_starts": 1000, "steps": 40_000}
     ours = time_sweep(sized(settings, seeds=1, steps=60, resources={"runs_per_trial": 10})).rate
     show(f"VI-{algorithm.upper()}, 100 runs through viac sweep", f"{ours:,.0f} steps/s", f"{target:,}")
     theirs = {
@@ -88,8 +88,8 @@ def untuned() -> None:
 
 
 SECTIONS = {
-    "grid_td3": partial(grid, "td3", 20_000),
-    "grid_sac": partial(grid, "sac", 14_000),
+    "grid_td3": partial(grid, "td3", 50_000),
+    "grid_sac": partial(grid, "sac", 35_000),
     "alone": alone,
     "untuned": untuned,
 }

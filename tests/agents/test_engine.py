@@ -1,6 +1,7 @@
 """What the engine does when a recording, or memory, fails."""
 
 import errno
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,9 +9,24 @@ import torch
 from packs import assert_same_state, make_pack, results
 
 from viac_ray.agents.operators.base import Operator
+from viac_ray.cluster.hardware import this_machine
 from viac_ray.training.capture.guard import ReplayMismatch
 from viac_ray.training.capture.tape import TapeRecorder
 from viac_ray.training.engine import is_out_of_memory
+from viac_ray.training.rehearsal import rehearse
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_preflights_rehearsal_records_both_phases_of_an_update(device):
+    engine = rehearse(device)
+    assert {phase.actor for phase in engine._graphs} == {False, True} and not engine.notes
+
+
+def test_a_driver_that_is_too_old_leaves_the_cpus_usable(monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda name: name)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", Mock(side_effect=RuntimeError("too old")))
+    assert this_machine().gpus == 0
 
 
 def cannot_record(function):

@@ -50,7 +50,10 @@ def gpu_memories() -> list[int]:
         return []
     import torch
 
-    return [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
+    try:
+        return [torch.cuda.get_device_properties(i).total_memory for i in range(torch.cuda.device_count())]
+    except RuntimeError:  # The driver may be too old. If a GPU is wanted, `gpu_problem` says so.
+        return []
 
 
 def installed_gpus() -> int:
@@ -65,8 +68,10 @@ def gpu_problem(expected: int) -> str | None:
     """Why torch cannot compute on that many GPUs here."""
     import torch
 
+    from viac_ray.training.rehearsal import rehearse
+
     try:
-        torch.ones(1, device="cuda").sum().item()  # A torch built for other GPUs fails only here.
+        rehearse("cuda")
         found = torch.cuda.device_count()
         cause = f"it finds {found} of {expected}" if found < expected else None
     except (AssertionError, RuntimeError) as error:

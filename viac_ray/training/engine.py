@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.backends import python_native
 
 from viac_ray.agents.agent import Agent, Phase
 from viac_ray.agents.noise import Noise
@@ -23,6 +24,8 @@ from viac_ray.training.capture.tape import TapeRecorder
 
 # Torch's CPU allocator, the CUDA runtime and CUDA's libraries raise errors that have no type of their own.
 _ALLOCATION_FAILED = ("DefaultCPUAllocator:", "std::bad_alloc", "CUDA error: out of memory", "_ALLOC_FAILED")
+# A GPU works behind the host. With a longer queue of updates, a stop could not be served in time.
+MOST_QUEUED = 32
 _log = logging.getLogger(__name__)
 
 
@@ -80,7 +83,7 @@ class Engine:
 
     def __init__(self, agent: Agent) -> None:
         self.agent, self.device = agent, agent.updates.device
-        self.updates = 0
+        self.updates = self._queued = 0
         self._normalizer: Any = agent.policy.normalizer
         settings, shape, runs = agent.settings, agent.shape, len(agent.runs)
         capacity = min(settings.buffer_size, agent.runs[0].steps or settings.buffer_size)
@@ -88,6 +91,9 @@ class Engine:
         sizes = shape.obs_size, shape.action_size
         self.replay = Replay(self.gammas, capacity, *sizes, self.device, settings.n_step)
         self.must_record = self.device.type == "cuda"
+        if self.device.type == "cuda":
+            # Torch would hand some products to Triton, which needs a C compiler that a node may lack.
+            python_native.triton.disable()  # type: ignore[attr-defined]
         self.record: Recorder | None = record_cuda_graph if self.must_record else TapeRecorder()
         self._witness = (
             Witness(agent) if users_learning_code(agent.runs[0]) and not self.must_record else None
@@ -116,6 +122,7 @@ class Engine:
         """Training actions, `[run, action]`. Fetching them is a step's only wait for the device."""
         self._obs.array[:, 0] = obs
         self._obs.send()
+        self._queued = 0
         learning = self.replay.steps >= self.agent.settings.learning_starts
         self._run(("act", learning), self._explore if learning else self._act_at_random)
         return self._action.cpu().numpy()[:, 0]
@@ -136,6 +143,10 @@ class Engine:
             self._watched.discard("phase")
         self._run(phase, lambda: self._update(phase))
         self.updates += 1
+        self._queued += 1
+        if self._queued > MOST_QUEUED and self.device.type == "cuda":
+            torch.cuda.current_stream().synchronize()
+            self._queued = 0
 
     def evaluation_action(self, obs: np.ndarray, clock: int) -> tuple[np.ndarray, np.ndarray]:
         """Actions and entropy bonuses for `[run, episode, obs]`. `clock` picks the sampling noise."""
