@@ -56,7 +56,7 @@ def test_an_unfinished_search_claims_no_gain(lucky_search, turns, words):
     assert "gain" not in record and record["verdict"] == "Not decided yet."
 
 
-@pytest.mark.parametrize(("per_task", "words"), [(True, "Of 2 races, each"), (False, "2 tasks: ")])
+@pytest.mark.parametrize(("per_task", "words"), [(True, "Of 2 races: not tested"), (False, "2 tasks: ")])
 def test_several_tasks_race_apart_or_together(lucky_search, per_task, words):
     changes = {"env": ["hopper-hop", "walker-run"], "search": {"per_task": per_task, "confirm_seeds": 0}}
     report = build_report(lucky_search(**changes).sources(), Options())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
-from scipy import optimize, stats
+import scipy  # It loads `stats` on first use, which a plain sweep is spared.
 
 from viac_ray.search.races import Look
 
@@ -29,7 +29,7 @@ def look(winner: Sequence[float], baseline: Sequence[float], level: float) -> Lo
         # A few seeds can agree by luck, so they get the spread that they would have with no gain.
         parts[:] = np.var([*winner, *baseline], ddof=1) / len(winner)
     freedom = (len(winner) - 1) / ((parts / parts.sum()) ** 2).sum() if parts.any() else 1
-    reach = float(np.sqrt(parts.sum()) * stats.t.isf(level / 2, freedom))
+    reach = float(np.sqrt(parts.sum()) * scipy.stats.t.isf(level / 2, freedom))
     return Look(list(winner), list(baseline), gain, gain - reach, gain + reach)
 
 
@@ -39,8 +39,8 @@ def level_of_each_look(looks: tuple[int, ...], races: int) -> float:
 
     Looks share their earlier seeds, so each may be more lenient than an equal share of the rate.
     """
-    bound = optimize.brentq(lambda bound: _chance_to_cross(bound, looks) - ERROR_RATE / races, 1, 7)
-    return float(2 * stats.norm.sf(bound))
+    bound = scipy.optimize.brentq(lambda bound: _chance_to_cross(bound, looks) - ERROR_RATE / races, 1, 7)
+    return float(2 * scipy.stats.norm.sf(bound))
 
 
 def _chance_to_cross(bound: float, looks: tuple[int, ...]) -> float:
@@ -48,7 +48,7 @@ def _chance_to_cross(bound: float, looks: tuple[int, ...]) -> float:
     sums, chances, before, crossed = np.zeros(1), np.ones(1), 0, 0.0
     for seeds in looks:
         edges = np.linspace(-1, 1, 201) * bound * math.sqrt(seeds)
-        below = stats.norm.cdf(edges[:, None], sums, math.sqrt(seeds - before)) @ chances
+        below = scipy.stats.norm.cdf(edges[:, None], sums, math.sqrt(seeds - before)) @ chances
         crossed += 2 * below[0]
         sums, chances, before = (edges[1:] + edges[:-1]) / 2, np.diff(below), seeds
     return crossed

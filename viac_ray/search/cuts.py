@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy  # It loads `stats` on first use, which a plain sweep is spared.
 
 from viac_ray.search.races import Round
 
@@ -66,4 +66,4 @@ class _Samples(NamedTuple):
         if not self.freedom or means[-1] == means[0]:
             return False
         error = math.hypot(errors[-1], np.linalg.norm(errors[:-1]) / (len(errors) - 1))
-        return bool(means[:-1].mean() - means[-1] > stats.t.isf(CHANCE_CUT, self.freedom) * error)
+        return bool(means[:-1].mean() - means[-1] > scipy.stats.t.isf(CHANCE_CUT, self.freedom) * error)

@@ -121,6 +121,6 @@ def _verdict(race: Race) -> str:
     if not decided.done:
         return f"{won}, and now faces the baseline on {decided.fresh_seeds} fresh seeds."
     seen = decided.looks[-1]
-    found = "a gain" if seen.low > 0 else "a loss" if seen.high < 0 else "no clear gain"
+    found = "a gain over" if seen.low > 0 else "a loss to" if seen.high < 0 else "no clear gain over"
     interval = f"{seen.gain:+,.1f}, 95% interval {seen.low:+,.1f} to {seen.high:+,.1f}"
-    return f"{won}. {decided.fresh_seeds} fresh seeds show {found} over the baseline: {interval}."
+    return f"{won}. {decided.fresh_seeds} fresh seeds show {found} the baseline: {interval}."
