@@ -29,13 +29,14 @@ class Lab:
         sweep = Sweep(SWEEP | {"name": name} | given, storage=self.storage)
         plan, rng = sweep.plan(address="local").plan, random.Random(order)
         self.said += plan.notes
+        trained_with = (versions or current_versions()) | {"device": "cpu", "from_step": 0}
         with Lease(plan.sweep.lease, "test") as number:
             store_code(plan.sweep, plan.code)
             plan.sweep.save_launch(number, plan.launch)
             waiting = (agenda := Agenda(plan, number, Stop(), self.said.append)).begin()
             while waiting and (trials := trials - 1) >= 0:
                 run, position = (each := waiting.pop(rng.randrange(len(waiting)))).run, each.position
-                claim = {"launch": number, "attempt": 1, "versions": [versions or current_versions()]}
+                claim = {"launch": number, "attempt": 1, "versions": [trained_with]}
                 writer = RunWriter(plan.sweep.run(run))
                 if fails(run):
                     kept = [] if writer.commit.must_start_over else writer.commit.checkpoints

@@ -32,7 +32,7 @@ def describe_changes(before: dict[str, str], now: dict[str, str]) -> str:
 def version_problem(drivers: dict[str, str]) -> str | None:
     # A CPU node may have the +cpu build of the same torch.
     theirs, ours = (
-        {k: v.partition("+")[0] for k, v in each.items()} for each in (drivers, current_versions())
+        {k: str(v).partition("+")[0] for k, v in each.items()} for each in (drivers, current_versions())
     )
     differences = describe_changes(theirs, ours)
     fix = "Give every node the same image or environment"
