@@ -38,7 +38,7 @@ def refusal(user, address, *arguments, **variables):
 
 
 def test_a_search_runs_detached(user, cluster):
-    search = ["actor_lr=[1e-6, 0.01]", "seeds=2", "search={confirm_seeds: 5}", "resources.runs_per_trial=5"]
+    search = ["actor_lr=[1e-6, 0.01]", "seeds=2", "search={confirm_seeds: 5}"]
     assert "no longer needs" in user.run("sweep", "s.yaml", *search, "--address", cluster.url, "--detach")
     wait_until(lambda: not live_holder(user.sweep.lease))
     status = json.loads(user.run("status", "s", "--json"))

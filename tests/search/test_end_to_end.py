@@ -13,7 +13,6 @@ SEARCH = {
     "critic_lr": 0.01,
     "seeds": 2,
     "steps": 150,
-    "resources": {"runs_per_trial": 5},
     "search": {"confirm_seeds": 5},
 }
 
