@@ -22,12 +22,14 @@ def test_every_block_of_the_tutorial_runs(tmp_path):
         for language, text in BLOCKS:
             if language == "yaml":
                 (tmp_path / text.split()[1]).write_text(text)
+            if language in ("yaml", "text"):
                 continue
             command = ["bash", "-ec", text] if language == "sh" else [sys.executable, "-c", text]
             done = subprocess.run(command, cwd=tmp_path, env=user.environment, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
             printed.append(done.stdout)
-    first, more, answer, python = printed
+    first, more, answer, python, search = printed
+    assert "1 race of 12" in search
     assert "6 finished" in first and "4 pending, 6 stopped" in more and "10 finished" in more
     assert "95% interval" in answer and (tmp_path / "report/index.html").exists()
     returns = [
