@@ -26,7 +26,7 @@ def test_a_killed_search_ends_with_the_numbers_of_undisturbed_runs_which_another
         assert not json.loads(user.run("status", "s", "--json"))["search"]["done"]
 
         said = user.run("resume", "s")
-        assert "2 cut, 12 finished" in said and "actor_lr=0.01 won" in said
+        assert "2 cut, 12 finished" in said and "actor_lr=1e-06 won" in said
         runs, exported = user.sweep.last_launch().runs, points(user.export())
         assert exported == undisturbed(runs)
         shown, published = in_mlflow(f"sqlite:///{user.storage}/mlflow.db")
@@ -36,7 +36,7 @@ def test_a_killed_search_ends_with_the_numbers_of_undisturbed_runs_which_another
         )
 
         plain = ["sweep", "s.yaml", "name=plain", "search=null"]
-        assert "with no policy" in user.run(*plain, "steps=125", "actor_lr=0.01")
+        assert "with no policy" in user.run(*plain, "steps=125", "actor_lr=1e-6")
         # The cut runs go on from their checkpoints. The winner's, now pruned, must start over.
         Sweep.open("s", storage=user.storage).prune()
         assert "Taking over 2 runs from the sweep s." in user.run(*plain, "steps=175")
