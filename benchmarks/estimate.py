@@ -20,6 +20,7 @@ CASES = {
     "best of 64": {"env": "hopper-hop", "operator": "best_of_n", "steps": 2000},
     "small networks": {"env": "Pendulum-v1", "steps": 50_000} | SMALL,
     "small SAC": {"env": "finger-spin", "algorithm": "sac", "steps": 25_000} | SMALL,
+    "medium networks": {"env": "reacher-easy", "hidden_size": 128, "batch_size": 64, "steps": 25_000},
 }
 WARM_STEPS = 20
 

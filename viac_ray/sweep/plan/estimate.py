@@ -27,7 +27,7 @@ _USUAL_ENV_SECONDS = 2e-4
 # These were fitted to training on every core. Overheads are counted in calls of a trivial NumPy function.
 _SHARE_OF_PEAK = 0.7
 _CALLS_PER_ACTION = 300
-_CALLS_PER_UPDATE = 500  # This grows with the root of the passes, since many of those share their calls.
+_CALLS_PER_UPDATE = 400  # This grows with the root of the passes, since many of those share their calls.
 # These are for an H100, and come from counting kernels and bytes. They have not been measured.
 _GPU_FLOPS = 15e12
 _GPU_UPDATE_SECONDS = 1.2e-4
