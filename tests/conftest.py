@@ -21,6 +21,7 @@ for users_own in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "VIAC_STORAGE"):
 
 # These files and folders drive several parts together, so `make test-fast` leaves them out.
 WHOLE = (
+    *("agents/test_purity", "agents/test_users_algorithms", "envs/test_batched", "search/test_takeover"),
     *("api/test_notebook", "agents/test_every_pair", "envs/test_quirks", "playback/test_eval"),
     *("provenance/test_data_files", "reliability/", "report/test_mlflow", "rllib/test_algorithms"),
     *(
